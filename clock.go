@@ -1,0 +1,86 @@
+package executor
+
+import (
+	"math"
+	"time"
+)
+
+// A pool's times are durations since its epoch, on the monotonic clock.
+func (p *Pool) now() time.Duration { return time.Since(p.epoch) }
+
+// later adds a delay to a time. A negative delay is 0, and the sum does not overflow.
+func later(at, delay time.Duration) time.Duration {
+	return at + min(max(delay, 0), math.MaxInt64-at)
+}
+
+// alarm is the pool's one timer, for delayed tasks and idle workers alike. It is only ever brought
+// forward: ringing once for nothing is cheaper than resetting it whenever its reason goes away.
+type alarm struct {
+	timer *time.Timer
+	armed bool
+	at    time.Duration
+	clock time.Duration // the latest time read under the lock
+}
+
+func (p *Pool) readClockLocked() time.Duration {
+	p.alarm.clock = p.now()
+	return p.alarm.clock
+}
+
+func (p *Pool) setAlarmLocked(at time.Duration) {
+	a := &p.alarm
+	if a.armed && a.at <= at {
+		return
+	}
+	a.armed, a.at = true, at
+	if a.timer == nil {
+		a.timer = time.AfterFunc(at-p.now(), p.ring)
+	} else {
+		a.timer.Reset(at - p.now())
+	}
+}
+
+func (p *Pool) ring() {
+	p.lock()
+	defer p.unlock() // which retires the workers whose time has come
+	p.alarm.armed = false
+	p.readClockLocked()
+	p.promoteDueLocked()
+}
+
+// delay accepts t, to start no earlier than due.
+func (t *task) delay(due, now time.Duration) error {
+	p := t.pool
+	t.since = due
+	p.lock()
+	defer p.unlock()
+	if p.State() != StateRunning {
+		return ErrShutdown
+	}
+	p.tally.accepted++
+	p.keepLocked(t, inDelay, int64(due))
+	if due <= now {
+		p.promoteDueLocked()
+	} else {
+		p.setAlarmLocked(due)
+	}
+	return nil
+}
+
+// promoteDueLocked moves the tasks that are due to the lane, and reports whether there were any.
+func (p *Pool) promoteDueLocked() (promoted bool) {
+	if p.delayed.Len() == 0 {
+		return false
+	}
+	for now := p.readClockLocked(); p.delayed.Len() > 0; promoted = true {
+		key, t := p.delayed.First()
+		if due := time.Duration(key.Rank); due > now {
+			p.setAlarmLocked(due)
+			break
+		}
+		p.removeLocked(t)
+		p.laneLocked(t)
+		t.notify() // a waiter may now run it
+	}
+	return promoted
+}

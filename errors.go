@@ -1,0 +1,65 @@
+package executor
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+)
+
+// Test for these with [errors.Is]: the error that a call returns may say more.
+var (
+	// ErrRejected matches both ways in which a pool refuses a task: ErrSaturated and ErrShutdown.
+	ErrRejected = errors.New("executor: task rejected")
+	// ErrSaturated means that the pool had no room for the task.
+	ErrSaturated = fmt.Errorf("%w: pool is saturated", ErrRejected)
+	// ErrShutdown means that the pool has been shut down.
+	ErrShutdown = fmt.Errorf("%w: pool is shut down", ErrRejected)
+	// ErrDiscarded means that a policy dropped the task.
+	ErrDiscarded = errors.New("executor: task discarded")
+	// ErrStopped means that ShutdownNow handed the task back, or ended its context.
+	ErrStopped = errors.New("executor: pool stopped")
+	// ErrGoexit means that the function called runtime.Goexit.
+	ErrGoexit = errors.New("executor: runtime.Goexit was called")
+	// ErrInvalid means that an argument made no sense. The message names it and what is allowed.
+	ErrInvalid = errors.New("executor: invalid argument")
+)
+
+var errNilContext = invalid("context is nil, want context.Background() or another")
+
+func invalid(format string, args ...any) error {
+	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
+}
+
+// isFull recognises admission's own answer, which is never wrapped.
+func isFull(err error) bool { return err == ErrSaturated } //nolint:errorlint // see above
+
+// PanicError is a recovered panic. It is used as a pointer: find it with [errors.As].
+type PanicError struct {
+	Value any    // what was passed to panic
+	Stack []byte // of the goroutine, where it panicked
+}
+
+// Error describes the value, without the stack.
+func (e *PanicError) Error() string { return fmt.Sprintf("executor: panic: %v", e.Value) }
+
+// Unwrap returns Value if that is an error.
+func (e *PanicError) Unwrap() error {
+	err, _ := e.Value.(error)
+	return err
+}
+
+// saturatedError makes its message only when asked, since most callers under overload never do.
+type saturatedError struct {
+	name            string
+	workers, queued int
+}
+
+func (e *saturatedError) Error() string {
+	pool := "pool"
+	if e.name != "" {
+		pool += " " + strconv.Quote(e.name)
+	}
+	return fmt.Sprintf("%v: %s is saturated (%d workers busy, %d tasks queued)", ErrRejected, pool, e.workers, e.queued)
+}
+
+func (e *saturatedError) Unwrap() error { return ErrSaturated }

@@ -1,0 +1,386 @@
+// Package fifo is a first-in, first-out queue for many producers and consumers, with an exact and
+// adjustable capacity, closing, and removal from the middle.
+//
+// Entries have consecutive positions, and live in a list of segments. A producer wins a position with
+// one CAS on the tail and then writes the cell; a consumer sees the cell written and wins it with one
+// CAS on the head. Neither reads the other's word until it runs out of room or of entries.
+//
+// Everything rare takes the mutex: adding and leaving a segment, granting producers more room, and
+// removal. Remove leaves a tombstone and sets the head's frozen bit, which defeats the CAS of any
+// consumer under way and sends the others to the mutex until the head has passed the last tombstone.
+// So an entry goes either to Poll or to Remove, and the length is exact under the mutex.
+// Letting consumers skip tombstones on their own was turned down: for a moment the entry would count
+// as gone twice, and a producer could exceed the capacity.
+package fifo
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+
+	"github.com/executor/executor/internal/jitter"
+)
+
+// A word is a position, which wraps around, above eight bits of flags:
+//
+//	tail: | position: 56 | epoch: 7 | closed: 1 |
+//	head: | position: 56 | unused: 7 | frozen: 1 |
+const (
+	flagBits = 8
+	step     = 1 << flagBits
+	flags    = step - 1
+
+	closed    = 1
+	epochUnit = 2
+	epochMask = flags &^ closed
+	frozen    = 1
+
+	// SegmentSize is the number of cells allocated at a time.
+	SegmentSize = 256
+	span        = SegmentSize * step
+
+	maxCapacity = 1 << 54
+)
+
+func position(word uint64) uint64 { return word &^ flags }
+
+// distance returns how many positions lie from one word to the other, negative if to comes first.
+func distance(from, to uint64) int64 { return int64(position(to)-position(from)) >> flagBits }
+
+func index(word uint64) uint8 { return uint8(word >> flagBits) }
+
+// Entry is a function or a record. The zero value stands for no entry.
+type Entry[R any] struct {
+	Func   func()
+	Record *R
+}
+
+// None reports whether e is the zero value.
+func (e Entry[R]) None() bool { return e.Func == nil && e.Record == nil }
+
+// Slot remembers where a record is, for Remove.
+type Slot[R any] struct {
+	segment atomic.Pointer[segment[R]]
+	index   uint8
+}
+
+// Clear must be called on the slot of a polled record, which would otherwise keep the segments alive.
+func (s *Slot[R]) Clear() { s.segment.Store(nil) }
+
+// A cell is unwritten while record is nil. With the queue's marker there, it holds fn, or is a
+// tombstone if fn is nil.
+type cell[R any] struct {
+	fn     func()
+	record atomic.Pointer[R]
+}
+
+type segment[R any] struct {
+	queue *Queue[R]
+	end   uint64 // the position after the last cell
+	cells [SegmentSize]cell[R]
+
+	// Guarded by queue.mu.
+	prev, next *segment[R]
+	dead       int
+}
+
+type cacheLine [128]byte
+
+// Queue is safe for concurrent use.
+type Queue[R any] struct {
+	marker   *R
+	capacity atomic.Int64
+	_        cacheLine
+
+	tail    atomic.Uint64
+	limit   atomic.Uint64 // positions before this one have a cell and fit the capacity
+	tailSeg atomic.Pointer[segment[R]]
+	_       cacheLine
+
+	head    atomic.Uint64 // never rests on a tombstone
+	headSeg atomic.Pointer[segment[R]]
+	_       cacheLine
+
+	mu      sync.Mutex
+	dead    int64 // tombstones between head and tail
+	removed uint64
+}
+
+// New returns an empty queue. Its first position is start, which only tests have reason to make other than 0.
+func New[R any](capacity int, start uint64) *Queue[R] {
+	q := &Queue[R]{marker: new(R)}
+	if start <<= flagBits; start != 0 {
+		q.head.Store(start)
+		q.tail.Store(start)
+	}
+	q.SetCapacity(capacity)
+	return q
+}
+
+// Offer appends e, unless the queue is full or closed. A record comes with its slot.
+func (q *Queue[R]) Offer(e Entry[R], slot *Slot[R]) bool {
+	for {
+		tail := q.tail.Load()
+		if tail&closed != 0 {
+			return false
+		}
+		jitter.Point()
+		if distance(tail, q.limit.Load()) <= 0 {
+			if !q.extend() {
+				return false
+			}
+			continue
+		}
+		seg := q.tailSeg.Load() // the tail's, if the CAS finds that it has not moved
+		jitter.Point()
+		if !q.tail.CompareAndSwap(tail, tail+step) {
+			continue
+		}
+		jitter.Point()
+		c := &seg.cells[index(tail)]
+		if e.Record == nil {
+			c.fn = e.Func
+			c.record.Store(q.marker)
+			return true
+		}
+		slot.index = index(tail)
+		slot.segment.Store(seg)
+		jitter.Point()
+		c.record.Store(e.Record)
+		return true
+	}
+}
+
+// extend moves the limit past the tail, or reports that the queue is full.
+func (q *Queue[R]) extend() bool {
+	// The head is read last, so the queue was at least this long at that moment.
+	tail, capacity := q.tail.Load(), q.capacity.Load()
+	jitter.Point()
+	if head := q.head.Load(); head&frozen == 0 && distance(head, tail) >= capacity && q.capacity.Load() == capacity {
+		return false
+	}
+
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	tail = position(q.tail.Load())
+	jitter.Point()
+	room := q.capacity.Load() - (distance(q.head.Load(), tail) - q.dead)
+	if room <= 0 {
+		return false
+	}
+	seg := q.tailSeg.Load()
+	if seg == nil || seg.end == tail {
+		seg = q.growLocked(seg, tail)
+	}
+	jitter.Point()
+	q.limit.Store(tail + uint64(min(room, distance(tail, seg.end)))*step)
+	return true
+}
+
+func (q *Queue[R]) growLocked(last *segment[R], tail uint64) *segment[R] {
+	seg := &segment[R]{queue: q, end: tail&^(span-1) + span, prev: last}
+	if last == nil {
+		q.headSeg.Store(seg)
+	} else {
+		last.next = seg
+		last.unlinkIfDeadLocked()
+	}
+	q.tailSeg.Store(seg)
+	return seg
+}
+
+// Poll takes the first entry, and finds none only if the queue is empty: when a producer has won the
+// first position and not yet written it, Poll yields until it has.
+func (q *Queue[R]) Poll() Entry[R] {
+	for {
+		head := q.head.Load()
+		jitter.Point()
+		seg := q.headSeg.Load()
+		if head&frozen != 0 || seg == nil || seg.end == head {
+			if q.Empty() {
+				return Entry[R]{}
+			}
+			if e := q.pollSlow(); !e.None() {
+				return e
+			}
+		} else {
+			c := &seg.cells[index(head)]
+			record := c.record.Load()
+			jitter.Point()
+			if record != nil && q.head.CompareAndSwap(head, head+step) {
+				jitter.Point()
+				return q.take(c, record)
+			}
+			if q.head.Load() != head {
+				continue
+			}
+			if position(q.tail.Load()) == head {
+				return Entry[R]{}
+			}
+			if c.record.Load() != nil {
+				continue
+			}
+		}
+		runtime.Gosched()
+	}
+}
+
+func (q *Queue[R]) pollSlow() (e Entry[R]) {
+	q.freeze()
+	defer q.thaw()
+	q.skipLocked()
+	if head, seg := q.head.Load(), q.headSeg.Load(); seg.end != position(head) {
+		c := &seg.cells[index(head)]
+		if record := c.record.Load(); record != nil {
+			q.head.Add(step)
+			e = q.take(c, record)
+		}
+	}
+	return e
+}
+
+// take empties a cell that the head has just passed.
+func (q *Queue[R]) take(c *cell[R], record *R) Entry[R] {
+	if record != q.marker {
+		c.record.Store(nil)
+		return Entry[R]{Record: record}
+	}
+	fn := c.fn
+	c.fn = nil
+	return Entry[R]{Func: fn}
+}
+
+// freeze takes the mutex, and with it the sole right to move the head.
+func (q *Queue[R]) freeze() {
+	q.mu.Lock()
+	q.head.Or(frozen)
+	jitter.Point()
+}
+
+func (q *Queue[R]) thaw() {
+	q.skipLocked()
+	if q.dead == 0 {
+		q.head.And(^uint64(frozen))
+	}
+	q.mu.Unlock()
+}
+
+// skipLocked moves the frozen head past tombstones and spent segments.
+func (q *Queue[R]) skipLocked() {
+	from := position(q.head.Load())
+	head, seg := from, q.headSeg.Load()
+	for {
+		if head == seg.end {
+			if seg.next == nil {
+				break
+			}
+			seg = seg.next
+			seg.prev = nil
+			head = seg.end - span // past any segments that were unlinked
+			q.headSeg.Store(seg)
+		} else if c := &seg.cells[index(head)]; c.record.Load() == q.marker && c.fn == nil {
+			head += step
+		} else {
+			break
+		}
+	}
+	jitter.Point()
+	if head != from {
+		q.dead -= distance(from, head)
+		q.head.Store(head | frozen)
+	}
+}
+
+// Remove takes record out of the queue, and reports false if it is not there, or not yet.
+func (q *Queue[R]) Remove(record *R, slot *Slot[R]) bool {
+	seg := slot.segment.Load()
+	if seg == nil || seg.queue != q {
+		return false
+	}
+	jitter.Point()
+	q.freeze()
+	defer q.thaw()
+	c := &seg.cells[slot.index]
+	if distance(q.head.Load(), seg.end-span+uint64(slot.index)*step) < 0 || c.record.Load() != record {
+		return false
+	}
+	c.record.Store(q.marker)
+	slot.Clear()
+	q.dead++
+	q.removed++
+	seg.dead++
+	seg.unlinkIfDeadLocked()
+	return true
+}
+
+func (s *segment[R]) unlinkIfDeadLocked() {
+	if s.dead == SegmentSize && s.prev != nil && s.next != nil {
+		s.prev.next, s.next.prev = s.next, s.prev
+	}
+}
+
+// SetCapacity changes the capacity. A queue that is longer keeps its entries.
+func (q *Queue[R]) SetCapacity(capacity int) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	// Take back the room granted so far. The new epoch defeats the CAS of a producer that has seen it.
+	q.limit.Store(position(q.tail.Load()))
+	for {
+		jitter.Point()
+		tail := q.tail.Load()
+		if q.tail.CompareAndSwap(tail, tail&^epochMask|(tail+epochUnit)&epochMask) {
+			break
+		}
+	}
+	jitter.Point()
+	q.capacity.Store(min(int64(capacity), maxCapacity))
+}
+
+// Close makes every later Offer fail.
+func (q *Queue[R]) Close() { q.tail.Or(closed) }
+
+// Empty reports whether the queue holds nothing, counting an entry that is still being written.
+func (q *Queue[R]) Empty() bool {
+	head := q.head.Load()
+	jitter.Point()
+	return distance(head, q.tail.Load()) == 0
+}
+
+// Len returns the number of entries. While others offer and poll, it may miss some.
+func (q *Queue[R]) Len() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	tail := q.tail.Load()
+	return int(max(0, distance(q.head.Load(), tail)-q.dead))
+}
+
+// Peek returns the first entry's record, or nil if there is none or it is a function.
+func (q *Queue[R]) Peek() *R {
+	if q.Empty() {
+		return nil
+	}
+	q.freeze()
+	defer q.thaw()
+	q.skipLocked()
+	head, seg := q.head.Load(), q.headSeg.Load()
+	if record := seg.cells[index(head)].record.Load(); seg.end != position(head) && record != q.marker {
+		return record
+	}
+	return nil
+}
+
+// Offered returns the tail's position: how many entries were ever accepted.
+func (q *Queue[R]) Offered() uint64 { return q.tail.Load() >> flagBits }
+
+// Passed returns the head's position. It reaches an earlier value of Offered once those entries are all gone.
+func (q *Queue[R]) Passed() uint64 { return q.head.Load() >> flagBits }
+
+// Polled returns how many entries Poll has returned.
+func (q *Queue[R]) Polled() uint64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.Passed() + uint64(q.dead) - q.removed
+}
+
+// Capacity returns the capacity, which is at most 1<<54.
+func (q *Queue[R]) Capacity() int { return int(q.capacity.Load()) }

@@ -1,0 +1,119 @@
+package executor
+
+import (
+	"context"
+	"time"
+)
+
+// An Option sets up a pool. Unless it says otherwise, a later one replaces an earlier one of its kind.
+type Option func(*config) error
+
+type config struct {
+	name           string
+	firstKeepAlive time.Duration
+	queue          Queue
+	policy         Policy // nil stands for Abort
+	handler        func(error)
+	observers      []func(*Pool) (Hooks, error)
+	setup          func(context.Context, int) (context.Context, func(), error)
+	coreTimeout    bool
+	growFirst      bool
+	cancelDelayed  bool
+	single         bool
+}
+
+// option applies set, unless err says that its argument is invalid.
+func option(err error, set func(*config)) Option {
+	return func(c *config) error {
+		if err == nil {
+			set(c)
+		}
+		return err
+	}
+}
+
+func required(given bool, what string) error {
+	if !given {
+		return invalid("%s is nil, want one or leave the option out", what)
+	}
+	return nil
+}
+
+// WithName names the pool in errors, logs and metrics, and gives its workers the pprof label "pool".
+func WithName(name string) Option {
+	return option(nil, func(c *config) { c.name = name })
+}
+
+// WithKeepAlive sets how long a worker above the core size stays idle before it retires.
+// The default is 60 s; 0 means at once.
+func WithKeepAlive(d time.Duration) Option {
+	return option(checkKeepAlive(d), func(c *config) { c.firstKeepAlive = d })
+}
+
+// WithCoreTimeout lets core workers retire after the keep-alive too.
+func WithCoreTimeout() Option {
+	return option(nil, func(c *config) { c.coreTimeout = true })
+}
+
+// WithGrowFirst makes the pool grow to its maximum size before it queues: with no idle worker,
+// a submission gets a new one.
+func WithGrowFirst() Option {
+	return option(nil, func(c *config) { c.growFirst = true })
+}
+
+// WithQueue sets the queue in which tasks wait. A queue serves one pool.
+func WithQueue(q Queue) Option {
+	return option(required(q != nil, "queue"), func(c *config) { c.queue = q })
+}
+
+// WithPolicy sets what happens to a task for which the pool has no room. The default is [Abort].
+func WithPolicy(p Policy) Option {
+	return option(required(p != nil, "policy"), func(c *config) { c.policy = p })
+}
+
+// WithErrorHandler sets the function that gets every panic, and each error that has no caller to go to.
+// The default logs to [log/slog.Default] at error level, with a panic's stack. The handler may be called
+// concurrently and may call the pool. Its own panic is not recovered, which is how to make panics fatal.
+func WithErrorHandler(h func(error)) Option {
+	return option(required(h != nil, "error handler"), func(c *config) { c.handler = h })
+}
+
+// WithHooks adds hooks. It may be given several times; hooks of one kind run in the order given.
+func WithHooks(h Hooks) Option {
+	return WithObserver(func(*Pool) (Hooks, error) { return h, nil })
+}
+
+// WithObserver is [WithHooks] for hooks that need their pool, such as those of a metrics adapter.
+// The constructor calls attach once with the new pool, which attach may keep and inspect but must not
+// yet submit to. An error fails the constructor, after the Terminated hooks added so far have run.
+func WithObserver(attach func(*Pool) (Hooks, error)) Option {
+	return option(required(attach != nil, "observer"), func(c *config) { c.observers = append(c.observers, attach) })
+}
+
+// WithWorkerSetup runs setup on each new worker's goroutine before its first task. Ids count up from 0
+// and are not reused; ctx ends on [Pool.ShutdownNow] or at termination. The values of the context that
+// setup returns show in that worker's task contexts, in front of the submitter's. The cleanup, which may be
+// nil, runs on the same goroutine when the worker retires.
+//
+// An error or panic goes to the error handler, and setup is tried again after a pause that doubles from
+// 10 ms to 5 s; meanwhile the task may go to another worker. After shutdown setup is tried only while a
+// task waits, without a pause: a failure retires that worker if another is set up, and otherwise cancels
+// one waiting task with that error.
+func WithWorkerSetup(setup func(ctx context.Context, id int) (_ context.Context, cleanup func(), _ error)) Option {
+	return option(required(setup != nil, "worker set-up"), func(c *config) { c.setup = setup })
+}
+
+// WithCancelDelayedOnShutdown makes [Pool.Shutdown] cancel the one-shot tasks that are not yet due,
+// with [ErrShutdown], instead of waiting for them. It is for [NewScheduled] only.
+func WithCancelDelayedOnShutdown() Option {
+	return option(nil, func(c *config) { c.cancelDelayed = true })
+}
+
+// A TaskOption says something about one task. The zero value says nothing.
+type TaskOption struct {
+	priority    int
+	hasPriority bool
+}
+
+// Priority sets a task's priority. In a priority queue higher runs first; the default is 0.
+func Priority(n int) TaskOption { return TaskOption{priority: n, hasPriority: true} }

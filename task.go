@@ -1,0 +1,329 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/executor/executor/internal/fifo"
+	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/ordered"
+)
+
+// A task is the record of one submission. It is embedded in a body, which holds the function,
+// and it doubles as the function's context, so that a submission is one allocation.
+type task struct {
+	state  atomic.Uint32
+	where  place // guarded by Pool.mu, like key and ticket
+	loud   bool  // its error goes to the handler
+	slot   fifo.Slot[task]
+	pool   *Pool
+	ctx    context.Context // what it was submitted with; see follow
+	body   body
+	extras atomic.Pointer[extras]
+
+	// Its owner's.
+	watcher *watcher
+	front   *overlay
+	err     error
+
+	priority int
+	since    time.Duration // when it was submitted or is due; unset unless delayed or the pool is timed
+	key      ordered.Key   // in whichever tree holds it
+	ticket   uint64        // its order of arrival in the line of blocked submitters, or in a user's queue
+}
+
+// The bits of task.state.
+const (
+	doomed      uint32 = 1 << iota // must not start
+	interrupted                    // its context was ended, for the cause in its extras
+	lent                           // a call is using its worker
+	returned                       // its function is over
+	stopped                        // and ShutdownNow came before that
+	settled                        // its waiters may go on
+	offered                        // a policy may dispose of it
+	decided                        // the policy has returned
+	detached                       // out of the pool's care
+	loose                          // and not yet run
+)
+
+func (t *task) has(bits uint32) bool { return t.state.Load()&bits != 0 }
+
+// How a task ended.
+type ending uint8
+
+const (
+	ran ending = iota
+	dropped
+	refused // its submitter got an error
+)
+
+// A body is what differs between the kinds of task. *task supplies the methods that most do not need.
+type body interface {
+	// call runs the function.
+	call(ctx context.Context) error
+	// function returns the same as call, in a form that outlives release.
+	function() func(context.Context) error
+	// release lets go of the function, and does whatever follows from task.err. It may call the pool.
+	release(how ending)
+	// wake tells waiters that the task has settled. It may run under the pool's lock.
+	wake()
+	// announce tells waiters that they could now run the task. It may run under the pool's lock.
+	announce()
+	// unhold takes the task out of a helper's backlog. If it was there, the caller owns it and is a guest.
+	unhold() bool
+}
+
+func (t *task) wake()        {}
+func (t *task) announce()    {}
+func (t *task) unhold() bool { return false }
+
+// init readies t for submission with ctx, and returns ctx's error if that is too late.
+func (t *task) init(ctx context.Context, p *Pool, b body, opts []TaskOption) (err error) {
+	t.ctx, err = follow(ctx)
+	t.bind(p, b, opts)
+	return err
+}
+
+func (t *task) bind(p *Pool, b body, opts []TaskOption) {
+	t.pool, t.body = p, b
+	for _, opt := range opts {
+		if opt.hasPriority {
+			t.priority = opt.priority
+		}
+	}
+	if p.timed {
+		t.since = p.now()
+	}
+}
+
+// enter surrounds admission with what every record needs: from here on, the end of its context drops it.
+func (t *task) enter(admit func() error) error {
+	t.watch()
+	if err := admit(); err != nil {
+		t.refuse(err)
+		return err
+	}
+	// A canceller that came while t was on its way did not find it. It published its reason first.
+	jitter.Point()
+	if err := t.doom(); err != nil {
+		t.cancelWaiting(err)
+	}
+	return nil
+}
+
+// doom returns why t must not start, or nil.
+func (t *task) doom() error {
+	if err := t.ctx.Err(); err != nil {
+		return err
+	}
+	if t.has(doomed) {
+		return context.Canceled
+	}
+	return nil
+}
+
+// run runs t, or drops it if it is doomed. The caller owns t, and settles it afterwards even if run does not return.
+func (t *task) run(front *overlay) {
+	p := t.pool
+	inCare := !t.has(detached)
+	if err := t.doom(); err != nil && inCare {
+		t.drop(err, &p.counts.canceled)
+		return
+	}
+	t.unwatch()
+	t.front = front
+	var started time.Duration
+	crash := errHookLeft
+	defer func() { t.finish(crash, started, inCare) }()
+	if p.timed && inCare {
+		started = p.now()
+		t.beforeExecute(started)
+	}
+	protect(&crash, func() { t.err = t.body.call(t.context()) })
+}
+
+// errHookLeft is the end of a task whose goroutine did not get past the hooks.
+var errHookLeft error = &reportedError{ErrGoexit}
+
+func (t *task) finish(crash error, started time.Duration, inCare bool) {
+	p := t.pool
+	t.markReturned()
+	defer t.body.release(ran)
+	if crash != nil {
+		t.err = crash
+		if known := new(reportedError); errors.As(crash, &known) {
+			t.err = known.error
+		}
+		if inCare {
+			p.counts.panicked.Add(1)
+		}
+		defer p.report(crash)
+	} else if t.loud {
+		defer p.report(t.err)
+	}
+	if p.timed && inCare {
+		t.afterExecute(started)
+	}
+}
+
+// runOffWorker runs t on a goroutine that is lending a worker or was made to by CallerRuns.
+func (t *task) runOffWorker(caller *task) {
+	defer t.settleOffWorker()
+	var front *overlay
+	if caller != nil {
+		front = caller.front.ofWorker()
+	}
+	t.run(front)
+}
+
+func (t *task) settleOffWorker() {
+	if t.has(returned) && !t.has(detached) {
+		t.pool.counts.ranOffWorker.Add(1)
+	}
+	t.settle()
+	t.awaitLoan()
+}
+
+// runOnSubmitter accepts t and runs it here.
+func (t *task) runOnSubmitter(caller *task) error {
+	if err := t.pool.acceptAsGuest(); err != nil {
+		return err
+	}
+	defer t.pool.leave()
+	t.runOffWorker(caller)
+	return nil
+}
+
+// drop ends t without running it. The caller owns t, and settles it afterwards.
+func (t *task) drop(err error, count *atomic.Uint64) {
+	t.err = err
+	defer t.body.release(dropped)
+	t.unwatch()
+	count.Add(1)
+	t.afterDrop(err)
+}
+
+func (t *task) dropAndSettle(err error, count *atomic.Uint64) {
+	defer t.settle()
+	t.drop(err, count)
+}
+
+func (t *task) dropAsGuest(err error, count *atomic.Uint64) {
+	defer t.pool.leave()
+	t.dropAndSettle(err, count)
+}
+
+// refuse ends a task that was not accepted.
+func (t *task) refuse(err error) {
+	t.err = err
+	t.unwatch()
+	defer t.settle()
+	t.body.release(refused)
+}
+
+func (t *task) settle() {
+	t.state.Or(settled)
+	jitter.Point()
+	if x := t.extras.Load(); x != nil {
+		x.settle(t)
+	}
+	t.body.wake()
+}
+
+// cancelWaiting drops t if it is waiting, and reports whether it was.
+func (t *task) cancelWaiting(err error) bool {
+	if !t.withdraw() {
+		return false
+	}
+	t.dropAsGuest(err, &t.pool.counts.canceled)
+	return true
+}
+
+// cancel keeps t from starting, which it reports, or else ends its context.
+func (t *task) cancel() bool {
+	if t.cancelWaiting(context.Canceled) {
+		return true
+	}
+	if t.takeLoose() {
+		t.refuse(context.Canceled)
+		return true
+	}
+	t.interrupt(context.Canceled)
+	return false
+}
+
+// abort is cancel for helpers, which may call it while the task is still being submitted.
+func (t *task) abort(cause error) {
+	t.state.Or(doomed)
+	jitter.Point()
+	if !t.cancelWaiting(t.doom()) {
+		t.interrupt(cause)
+	}
+}
+
+// abortAll dooms all the tasks first, so that none starts while the hooks of another run.
+func abortAll(tasks []*task, cause error) {
+	for _, t := range tasks {
+		t.state.Or(doomed)
+	}
+	each(tasks, func(t *task) { t.abort(cause) })
+}
+
+// funcTask is the record of an Execute that needs one.
+type funcTask struct {
+	task
+	fn func()
+}
+
+func newFuncTask(p *Pool, fn func(), opts []TaskOption) *task {
+	t := &funcTask{fn: fn}
+	t.ctx = context.Background()
+	t.bind(p, t, opts)
+	return &t.task
+}
+
+// record returns the record of an item, making one for a bare function.
+func (p *Pool) record(it item) *task {
+	if it.Record != nil {
+		return it.Record
+	}
+	return newFuncTask(p, it.Func, nil)
+}
+
+func (t *funcTask) call(context.Context) error            { t.fn(); return nil }
+func (t *funcTask) function() func(context.Context) error { return nil }
+func (t *funcTask) release(ending)                        { t.fn = nil }
+
+// contextTask is the record of an ExecuteContext.
+type contextTask struct {
+	task
+	fn func(context.Context)
+}
+
+func (t *contextTask) call(ctx context.Context) error        { t.fn(ctx); return nil }
+func (t *contextTask) function() func(context.Context) error { return nil }
+
+func (t *contextTask) release(how ending) {
+	t.fn = nil
+	if how != dropped {
+		return
+	}
+	// No future will tell, and a request's context ending early is the commonest way to lose work.
+	if ended := t.ctx.Err(); ended != nil && errors.Is(t.err, ended) && t.pool.toldOfCancel.CompareAndSwap(false, true) {
+		t.pool.report(fmt.Errorf("executor: a task never started, because its context ended while it waited: %w "+
+			"(use context.WithoutCancel for work that must outlive its context; this is reported once per pool)", ended))
+	}
+}
+
+// errorTask is the record of a function that returns only an error.
+type errorTask struct {
+	task
+	fn func(context.Context) error
+}
+
+func (t *errorTask) call(ctx context.Context) error        { return t.fn(ctx) }
+func (t *errorTask) function() func(context.Context) error { return t.fn }
+func (t *errorTask) release(ending)                        { t.fn = nil }

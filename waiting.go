@@ -1,0 +1,144 @@
+package executor
+
+import (
+	"time"
+
+	"github.com/executor/executor/internal/ordered"
+)
+
+// A place is where a task waits, when that is not the queue or a helper's backlog.
+type place uint8
+
+const (
+	elsewhere place = iota
+	inReserve
+	inLane
+	inDelay
+	inLine // its submitter is blocked, so it has not been accepted
+)
+
+func (p *Pool) treeOf(where place) *ordered.Tree[task] {
+	switch where {
+	case inReserve:
+		return &p.reserved
+	case inLane:
+		return &p.lane
+	}
+	return &p.delayed
+}
+
+func (p *Pool) keepLocked(t *task, where place, rank int64) {
+	p.seq++
+	t.where, t.key = where, ordered.Key{Rank: rank, Seq: p.seq}
+	p.treeOf(where).Insert(t.key, t)
+}
+
+// laneLocked makes t wait beside the queue, for its turn after the tasks that are there now.
+func (p *Pool) laneLocked(t *task) { p.keepLocked(t, inLane, int64(p.store.offered())) }
+
+func (p *Pool) besideQueueLocked() int { return p.reserved.Len() + p.lane.Len() }
+
+func (p *Pool) hasWorkLocked() bool { return p.besideQueueLocked() > 0 || !p.store.empty() }
+
+// waitingLocked returns the number of tasks that a worker could take now.
+func (p *Pool) waitingLocked() int { return p.besideQueueLocked() + p.store.len() }
+
+// takeLocked removes the task that should start next.
+func (p *Pool) takeLocked() item {
+	if _, t := p.reserved.First(); t != nil {
+		p.removeLocked(t)
+		return item{Record: t}
+	}
+	return p.nextLocked()
+}
+
+// nextLocked merges the queue and the lane.
+func (p *Pool) nextLocked() item {
+	key, t := p.lane.First()
+	if t == nil || uint64(key.Rank) > p.store.passed() {
+		if it := p.polledLocked(p.store.poll()); t == nil || !it.None() {
+			return it
+		}
+	}
+	p.removeLocked(t)
+	return item{Record: t}
+}
+
+// polledLocked notes that an item left the queue other than by a worker's fast path.
+func (p *Pool) polledLocked(it item) item {
+	if !it.None() {
+		p.tally.assigned--
+	}
+	return it
+}
+
+// removeLocked reports whether t was waiting in the pool itself. If so, the caller owns it.
+func (p *Pool) removeLocked(t *task) bool {
+	switch t.where {
+	case elsewhere:
+		return p.store.remove(t)
+	case inLine:
+		return false
+	}
+	p.treeOf(t.where).Delete(t.key, t)
+	t.where = elsewhere
+	return true
+}
+
+// withdraw reports whether t was waiting. If so, the caller owns it and is a guest.
+func (t *task) withdraw() bool {
+	if t.has(returned | settled | detached) {
+		return false
+	}
+	// The backlog comes first, since tasks only move from there to the pool.
+	if t.body.unhold() {
+		return true
+	}
+	p := t.pool
+	p.lock()
+	defer p.unlock()
+	if t.where == inLine {
+		p.blocked.turnAway(t)
+	}
+	if !p.removeLocked(t) {
+		return false
+	}
+	p.guests++
+	return true
+}
+
+// leave ends a guest's stay.
+func (p *Pool) leave() {
+	p.lock()
+	p.guests--
+	p.unlock()
+	p.tryTerminate()
+}
+
+// OldestWait returns how long the oldest task that waits to start has waited, or 0 if there is none.
+// Unlike the figures that hooks see, it grows while a pool is stuck. Only a pool with hooks on its
+// tasks reads the clock for them, so any other returns 0. On a priority queue it takes time in
+// proportion to the length.
+func (p *Pool) OldestWait() time.Duration {
+	p.lock()
+	if !p.timed {
+		p.unlock()
+		return 0
+	}
+	_, reserved := p.reserved.First()
+	_, inLane := p.lane.First()
+	candidates := []*task{reserved, inLane, p.store.oldest()}
+	backlogs := p.backlogsLocked()
+	p.unlock()
+	for _, b := range backlogs {
+		candidates = append(candidates, b.snapshot()...)
+	}
+	var oldest time.Duration
+	now := p.now()
+	for _, t := range candidates {
+		if t != nil {
+			oldest = max(oldest, now-t.since)
+		}
+	}
+	return oldest
+}

@@ -1,0 +1,261 @@
+package executor
+
+import (
+	"context"
+	"runtime/pprof"
+	"time"
+
+	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/list"
+)
+
+type workerState uint8
+
+const (
+	workerFree     workerState = iota // between two of the others, within one hold of the lock
+	workerStarting                    // not yet set up
+	workerBusy
+	workerAwake // idle, and about to look for a task
+	workerParked
+	workerRetired
+)
+
+// What a worker last did, and has not yet told the pool under the lock.
+type lastTask uint8
+
+const (
+	lastNone    lastTask = iota
+	lastCounts           // it ran a task, which counts as completed once the worker has moved on
+	lastIgnored          // it dropped one, or has counted it already
+)
+
+type worker struct {
+	// Guarded by Pool.mu.
+	node      list.Node[worker]
+	idleSince time.Duration
+	handed    item // given to it while it was awake
+	state     workerState
+
+	// Written under Pool.mu while it is parked, and read once it has been resumed.
+	delivered  item
+	nextToWake *worker
+	wake       chan struct{} // nil until its goroutine first parks
+
+	// Its goroutine's own.
+	last     lastTask
+	exiting  bool
+	streak   int   // tasks taken from the FIFO since it was last idle
+	finished *task // to be settled once the worker is available again
+	setup    *workerSetup
+}
+
+// addWorker reserves a slot for a worker and gives it first, which may be none.
+// The caller holds the lock; the goroutine starts when it is released.
+func (p *Pool) addWorker(first item) {
+	p.addWorkerCount(1)
+	p.goroutines++
+	p.tally.largest = max(p.tally.largest, p.workerCount())
+	w := new(worker)
+	switch {
+	case p.setup != nil:
+		w.setup = new(workerSetup)
+		p.setStateLocked(w, workerStarting)
+		p.reserveLocked(first)
+	case first.None():
+		p.setStateLocked(w, workerAwake)
+	default:
+		p.assignLocked(w)
+		w.delivered = first
+	}
+	p.wakeLaterLocked(w)
+}
+
+func (p *Pool) runWorker(w *worker) {
+	defer p.processWorkerExit(w)
+	// Also sheds the labels of whoever happened to start the worker.
+	pprof.SetGoroutineLabels(p.labeled(context.Background()))
+	if w.setup != nil && !p.setUp(w) {
+		w.exiting = true
+		return
+	}
+	it := w.takeDelivery()
+	if it.None() {
+		it = p.getTask(w)
+	}
+	for !it.None() {
+		w.last = lastCounts
+		if it.Record == nil {
+			it = p.runFuncs(w, it.Func)
+		} else {
+			w.runRecord(it.Record)
+			it = item{}
+		}
+		if it.None() && !w.exiting {
+			it = p.getTask(w)
+		}
+	}
+}
+
+func (p *Pool) labeled(ctx context.Context) context.Context {
+	if p.name == "" {
+		return ctx
+	}
+	return pprof.WithLabels(ctx, pprof.Labels("pool", p.name))
+}
+
+// runFuncs runs fn and the bare functions that follow it, all under one recover.
+// It returns the record that ends the series, or none after a panic or when the worker retires.
+func (p *Pool) runFuncs(w *worker, fn func()) (next item) {
+	var crash error
+	defer func() {
+		if crash != nil {
+			p.counts.panicked.Add(1)
+			p.report(crash)
+		}
+	}()
+	protect(&crash, func() {
+		it := item{Func: fn}
+		fn = nil // a parked worker must keep no closure alive
+		for it.Func != nil {
+			it.Func()
+			it = p.getTask(w)
+			w.last = lastCounts
+		}
+		next = it
+	})
+	return next
+}
+
+func (w *worker) runRecord(t *task) {
+	w.finished = t
+	t.run(w.setup.values())
+	w.noteEnding()
+}
+
+// noteEnding looks at how the worker's last record ended, which may have been by runtime.Goexit.
+func (w *worker) noteEnding() {
+	switch t := w.finished; {
+	case t == nil:
+	case !t.has(returned):
+		w.last = lastIgnored
+	case t.has(lent): // by a goroutine that it left behind, which must finish before the worker moves on
+		w.finished, w.last = nil, lastIgnored
+		t.settleOffWorker()
+	}
+}
+
+// getTask returns the worker's next task, waiting for one if need be, or none when it is to exit.
+func (p *Pool) getTask(w *worker) item {
+	if w.last == lastCounts && !p.signaled(lockBeforePoll) {
+		if it := polled(p.fifo.Poll()); !it.None() {
+			if p.signaled(balanceAfterPoll) {
+				p.balance()
+			}
+			w.streak++
+			w.settleFinished()
+			return it
+		}
+	}
+	return p.getTaskSlow(w)
+}
+
+func (p *Pool) getTaskSlow(w *worker) item {
+	holdBack := w.streak >= holdBackAfter
+	w.streak = 0
+	p.lock()
+	p.checkInLocked(w)
+	for {
+		it := p.lookLocked(w)
+		w.exiting = w.state == workerRetired
+		if !it.None() || w.exiting {
+			w.settleFinished()
+			p.unlock()
+			return it
+		}
+		if holdBack && p.awake == 0 {
+			holdBack = false
+			p.setStateLocked(w, workerAwake)
+			w.settleFinished()
+			p.unlock()
+			pause()
+		} else {
+			if w.wake == nil {
+				w.wake = make(chan struct{}, 1)
+			}
+			holdBack = false
+			p.setStateLocked(w, workerParked)
+			w.settleFinished()
+			p.unlock()
+			<-w.wake
+			if it := w.takeDelivery(); !it.None() {
+				return it
+			}
+		}
+		jitter.Point()
+		p.lock()
+	}
+}
+
+// checkInLocked frees a worker that has finished a task or its set-up.
+func (p *Pool) checkInLocked(w *worker) {
+	if w.last == lastIgnored {
+		p.tally.assigned--
+	}
+	if w.last != lastNone || w.state == workerStarting {
+		p.setStateLocked(w, workerFree)
+	}
+	w.last = lastNone
+}
+
+// lookLocked finds w a task, or retires it if the pool has too many workers.
+func (p *Pool) lookLocked(w *worker) (it item) {
+	switch {
+	case w.state == workerRetired:
+	case w.state == workerBusy:
+		it, w.handed = w.handed, item{}
+	case p.workerCount() > p.max:
+		p.retireLocked(w)
+	default:
+		if it = p.overdueBlockedLocked(); it.None() {
+			it = p.takeLocked()
+		}
+		if !it.None() {
+			p.assignLocked(w)
+		}
+	}
+	return it
+}
+
+func (w *worker) takeDelivery() item {
+	it := w.delivered
+	w.delivered = item{}
+	return it
+}
+
+func (w *worker) settleFinished() {
+	if t := w.finished; t != nil {
+		w.finished = nil
+		jitter.Point()
+		t.settle()
+	}
+}
+
+// processWorkerExit is deferred by the worker's goroutine. If user code ended that with
+// runtime.Goexit, a new one carries on in the same slot.
+func (p *Pool) processWorkerExit(w *worker) {
+	if fatal := recover(); fatal != nil {
+		panic(fatal) // the error handler's: tell nobody that all is well while the program goes down
+	}
+	w.noteEnding()
+	defer func() {
+		if !w.exiting {
+			go p.runWorker(w)
+			return
+		}
+		p.lock()
+		p.goroutines--
+		p.unlock()
+		p.tryTerminate()
+	}()
+	p.cleanUp(w.setup)
+}
