@@ -61,7 +61,7 @@ func (t *task) askPolicy(ctx context.Context) (err error) {
 	p := t.pool
 	if taskOf(ctx) != nil {
 		t.setSubmittedContext(ctx)
-		defer t.setSubmittedContext(nil)
+		defer t.setSubmittedContext(t.ctx) // so as not to keep the submitting task alive
 	}
 	t.state.Or(offered)
 	var crash error
@@ -109,7 +109,7 @@ func (p *Pool) dispose(t Task, act func(*task) error) error {
 
 var errNotOffered = invalid("task is not this policy's to dispose of; want the pool and task of a call in progress, once")
 
-// The context that the submitter passed is kept only during the policy's call, and only if it is a task's.
+// The built-in policies need the context that the submitter passed, if it is a task's, for the loan.
 func (t *task) setSubmittedContext(ctx context.Context) {
 	x := t.lockExtras()
 	defer x.mu.Unlock()
