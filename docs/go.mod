@@ -1,0 +1,15 @@
+module github.com/executor/executor/docs
+
+go 1.25
+
+require (
+	github.com/cenkalti/backoff/v5 v5.0.3
+	github.com/robfig/cron/v3 v3.0.1
+	github.com/executor/executor v0.0.0
+	github.com/stretchr/testify v1.12.1
+	golang.org/x/time v0.14.0
+)
+
+require go.yaml.in/yaml/v3 v3.0.5 // indirect
+
+replace github.com/executor/executor => ..
