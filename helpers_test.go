@@ -310,3 +310,7 @@ var builtInPolicies = map[string]executor.Policy{
 	"DiscardOldest": executor.DiscardOldest,
 	"Block":         executor.Block,
 }
+
+func builtInOf(kinds []queueKind) []queueKind {
+	return slices.DeleteFunc(slices.Clone(kinds), func(k queueKind) bool { return !k.builtIn })
+}

@@ -1,0 +1,278 @@
+package executor_test
+
+import (
+	"context"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+	"weak"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/executor/executor"
+)
+
+func raceDetectorIsOn() bool {
+	info, _ := debug.ReadBuildInfo()
+	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+// million is a million, or fewer where that would be slow.
+func million() int {
+	if raceDetectorIsOn() {
+		return scaled(100_000)
+	}
+	return scaled(1_000_000)
+}
+
+func liveHeap() int64 {
+	runtime.GC()
+	var m runtime.MemStats
+	runtime.ReadMemStats(&m)
+	return int64(m.HeapAlloc)
+}
+
+// flat is the most that the heap may grow where it should not: under one word for each task of the shortest run.
+const flat = 75_000
+
+func TestAllocationsPerCall(t *testing.T) {
+	const batch = 1000
+	task, ctx := returning(1), context.Background()
+	for name, tc := range map[string]struct {
+		call func(*executor.Pool) error
+		want float64
+	}{
+		"Execute": {func(p *executor.Pool) error { return p.Execute(noop) }, 0},
+		"Submit":  {func(p *executor.Pool) error { _, err := executor.Submit(ctx, p, task); return err }, 1},
+		"Submit with a context that can end": {func(p *executor.Pool) error {
+			_, err := executor.Submit(t.Context(), p, task)
+			return err
+		}, 1},
+	} {
+		for shape, p := range map[string]*executor.Pool{
+			"fixed":    newFixed(t, 2),
+			"blocking": newPool(t, 2, 2, withBound(256), executor.WithPolicy(executor.Block)),
+		} {
+			t.Run(name+"/"+shape, func(t *testing.T) {
+				perBatch := testing.AllocsPerRun(20, func() {
+					for range batch {
+						if err := tc.call(p); err != nil {
+							t.Fatal(err)
+						}
+					}
+					require.NoError(t, p.WaitIdle(ctx))
+				})
+				assert.InDelta(t, tc.want, perBatch/batch, 0.05)
+			})
+		}
+	}
+}
+
+func TestQueuedTaskCostsAtMost32Bytes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const tasks = 50_000
+		p := newFixed(t, 1)
+		g := occupy(t, p, 1)
+		before := liveHeap()
+		for range tasks {
+			require.NoError(t, p.Execute(noop))
+		}
+		assert.LessOrEqual(t, liveHeap()-before, int64(32*tasks))
+		g.open()
+		requireBalanced(t, p)
+	})
+}
+
+func TestFixedPoolRefusesOnlyAtSixteenMillionTasks(t *testing.T) {
+	if testing.Short() || raceDetectorIsOn() {
+		t.Skip("fills a queue of 1<<24 tasks")
+	}
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 1)
+		g := occupy(t, p, 1)
+		accepted := 0
+		for accepted <= 1<<24 && p.Execute(noop) == nil {
+			accepted++
+		}
+		assert.Equal(t, 1<<24, accepted)
+		g.open()
+		requireBalanced(t, p)
+	})
+}
+
+func TestMemoryFollowsTheTasksHeldNotTheCapacity(t *testing.T) {
+	eachQueue(t, builtInOf(holdingKinds), func(t *testing.T, kind queueKind) {
+		before := liveHeap()
+		p, g := fullPool(t, queueKind{make: func(int) executor.Queue { return kind.make(1 << 30) }}, executor.Abort)
+		assert.Less(t, liveHeap()-before, int64(flat), "nearly empty")
+
+		for range 20_000 {
+			require.NoError(t, p.ExecuteContext(t.Context(), func(context.Context) {}))
+		}
+		g.open()
+		synctest.Wait()
+		assert.Less(t, liveHeap()-before, int64(flat), "after a burst")
+	})
+}
+
+func TestCancelledTasksDoNotPileUpBehindABusyWorker(t *testing.T) {
+	eachQueue(t, holdingKinds, func(t *testing.T, kind queueKind) {
+		p, _ := saturatedPool(t, executor.Abort, kind.option(2))
+		require.NoError(t, p.Execute(noop))
+		before := liveHeap()
+		for range 20_000 {
+			f, err := executor.Submit(t.Context(), p, returning(1))
+			if err != nil || !f.Cancel() {
+				require.FailNow(t, "could not submit and cancel", "%v", err)
+			}
+		}
+		assert.Less(t, liveHeap()-before, int64(flat))
+	})
+}
+
+func TestMemoryIsFlatWhenTasksShareALongLivedContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPool(t, 2, 2, withBound(256), executor.WithPolicy(executor.Block))
+		before := liveHeap()
+		for n := range million() {
+			task := func(context.Context) {}
+			if n%8 == 0 {
+				task = func(ctx context.Context) { ctx.Done() } // links the task's context to the shared one
+			}
+			if err := p.ExecuteContext(t.Context(), task); err != nil {
+				t.Fatal(err)
+			}
+		}
+		synctest.Wait()
+		assert.Less(t, liveHeap()-before, int64(flat))
+	})
+}
+
+func TestMemoryIsFlatWhenEachTaskHasAContextOfItsOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 1)
+		before := liveHeap()
+		for range 10_000 {
+			// Never cancelled, like a context whose owner has gone: the pool must not be what keeps it.
+			ctx, cancel := context.WithCancel(context.Background())
+			_ = cancel
+			if _, err := submitAndGet(ctx, p, returning(1)); err != nil {
+				t.Fatal(err)
+			}
+		}
+		synctest.Wait()
+		assert.Less(t, liveHeap()-before, int64(flat))
+	})
+}
+
+func TestMemoryIsFlatWhenATaskResubmitsItself(t *testing.T) {
+	for name, tc := range map[string]struct {
+		option      executor.Option
+		generations int
+	}{
+		"plain":         {executor.WithName("plain"), million()},
+		"worker set-up": {withWorkerIDs(), 10_000},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			p := newFixed(t, 1, tc.option)
+			before, left := liveHeap(), tc.generations
+			var again func(context.Context)
+			again = func(ctx context.Context) {
+				if left--; left == 0 {
+					assert.Less(t, liveHeap()-before, int64(flat))
+					assert.Equal(t, "r1", ctx.Value(requestKey))
+				} else if err := p.ExecuteContext(ctx, again); err != nil {
+					t.Error(err)
+				}
+			}
+			require.NoError(t, p.ExecuteContext(context.WithValue(t.Context(), requestKey, "r1"), again))
+			requireBalanced(t, p)
+			assert.Zero(t, left)
+		})
+	}
+}
+
+// tracked returns a task, and a way to ask whether anything still keeps its closure alive.
+func tracked(body func()) (task func(), alive func() bool) {
+	payload := new([64]byte)
+	ref := weak.Make(payload)
+	return func() { payload[0]++; body() }, func() bool { return ref.Value() != nil }
+}
+
+func TestNothingKeepsAnEndedTasksClosureAlive(t *testing.T) {
+	eachQueue(t, boundedKinds, func(t *testing.T, kind queueKind) {
+		policy := executor.Abort
+		p := newPool(t, 1, 1, kind.option(2), ignoreErrors(),
+			executor.WithPolicy(func(p *executor.Pool, task executor.Task) error { return policy(p, task) }))
+		var futures []*executor.Future[int]
+		probes := map[string]func() bool{}
+		track := func(fate string, body func()) (task func()) {
+			task, probes[fate] = tracked(body)
+			return task
+		}
+		keep := func(ctx context.Context, task func()) *executor.Future[int] {
+			f, err := executor.Submit(ctx, p, calling(task))
+			require.NoError(t, err)
+			futures = append(futures, f)
+			return f
+		}
+		check := func() {
+			t.Helper()
+			synctest.Wait()
+			runtime.GC()
+			for fate, alive := range probes {
+				assert.False(t, alive(), "the closure of a task that %s", fate)
+			}
+			clear(probes)
+		}
+
+		require.NoError(t, p.Execute(track("was a worker's first", noop)))
+		check()
+		require.NoError(t, p.Execute(track("was an idle worker's last", noop)))
+		check()
+		keep(t.Context(), track("has a future", noop))
+		keep(t.Context(), track("panicked", explode))
+		check()
+
+		occupy(t, p, 1)
+		require.NoError(t, p.Execute(track("was evicted", noop)))
+		keep(t.Context(), track("was cancelled", noop)).Cancel()
+		timed, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		keep(timed, track("timed out", noop))
+		advance(time.Second)
+		require.NoError(t, p.Execute(noop))
+		require.Error(t, p.Execute(track("was refused", noop)))
+		policy = executor.Discard
+		keep(t.Context(), track("was discarded", noop))
+		policy = executor.CallerRuns
+		keep(t.Context(), track("ran on its caller", noop))
+		policy = executor.DiscardOldest
+		require.NoError(t, p.Execute(noop))
+		check()
+
+		keep(t.Context(), track("was handed back and let go", noop))
+		p.ShutdownNow()
+		check()
+		runtime.KeepAlive(futures)
+	})
+}
+
+func TestTerminatedPoolIsNotKeptByTheContextsItWatched(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, err := executor.New(0, 1)
+		require.NoError(t, err)
+		for range 5 {
+			require.NoError(t, p.ExecuteContext(t.Context(), func(ctx context.Context) { ctx.Done() }))
+		}
+		require.NoError(t, p.Close())
+		ref := weak.Make(p)
+		synctest.Wait()
+		runtime.GC()
+		assert.True(t, ref.Value() == nil)
+	})
+}
