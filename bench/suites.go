@@ -104,11 +104,11 @@ func catalogue() []suite {
 
 	var unbounded, bounded []*row
 	for _, size := range [][2]int{{1, 2}, {1, 64}, {8, 8}, {100, 2}, {100, 64}} {
-		unbounded = append(unbounded, newRow("NewFixed", 400*k, size[0], size[1], everyone...))
-		bounded = append(bounded, newRow("Block", 400*k, size[0], size[1], blocking...).bounded(1024))
+		unbounded = append(unbounded, newRow("NewFixed", 500*k, size[0], size[1], everyone...))
+		bounded = append(bounded, newRow("Block", 500*k, size[0], size[1], blocking...).bounded(1024))
 	}
 	variant := func(name string, newPool constructor, use func(*trial, *executor.Pool)) *row {
-		return newRow(name, 200*k, 1, 8, onPool(newPool, use), channelPool, pondPool)
+		return newRow(name, 300*k, 1, 8, onPool(newPool, use), channelPool, pondPool)
 	}
 	policy := func(name string, p executor.Policy, dropped func(*trial, int) bool) *row {
 		return newRow(name, 200*k, 1, 2, overloaded(p, dropped), pondTrySubmit).bounded(64)
@@ -131,21 +131,21 @@ func catalogue() []suite {
 			newRow("ten million", 10*million, 1, 8, plain, channelPool, pondPool, jdk).atMost(3),
 		}},
 		{name: "scale", about: "Producers and `GOMAXPROCS`.", rows: []*row{
-			newRow("many producers", 400*k, k, 8, withJDK...),
-			newRow("GOMAXPROCS 1", 400*k, 8, 8, fastest...).onProcs(1),
-			newRow("GOMAXPROCS 2", 400*k, 8, 8, fastest...).onProcs(2),
-			newRow("GOMAXPROCS 8", 400*k, 8, 8, fastest...).onProcs(8),
+			newRow("many producers", 500*k, k, 8, withJDK...),
+			newRow("GOMAXPROCS 1", 500*k, 8, 8, fastest...).onProcs(1),
+			newRow("GOMAXPROCS 2", 500*k, 8, 8, fastest...).onProcs(2),
+			newRow("GOMAXPROCS 8", 500*k, 8, 8, fastest...).onProcs(8),
 		}},
 		{name: "sleep", about: "Tasks that sleep for 10 ms.", shown: []figure{wall, cpu, peak}, rows: []*row{
 			newRow("NewFixed", 250*k, 1, 50*k, plain, pondPool, antsPool, channelPool).sleeping(10 * ms),
 			newRow("grow-first", 250*k, 1, 50*k, onPool(growFirst, execute), pondPool, antsPool).sleeping(10 * ms).atMost(3),
 		}},
 		{name: "steady", about: "From submission to start, at a steady rate.", shown: []figure{p99, p50, cpu}, rows: []*row{
-			newRow("1 a ms", 500, 1, 8, prompt[:3]...).paced(1, ms),
-			newRow("10 a ms", k, 1, 8, prompt...).paced(10, ms),
-			newRow("200 a ms", 20*k, 1, 8, prompt...).paced(200, ms),
+			newRow("1 per ms", 500, 1, 8, prompt[:3]...).paced(1, ms),
+			newRow("10 per ms", k, 1, 8, prompt...).paced(10, ms),
+			newRow("200 per ms", 20*k, 1, 8, prompt...).paced(200, ms),
 			newRow("bursts of 5000 every 10 ms", 50*k, 1, 8, prompt...).paced(5*k, 10*ms),
-			newRow("Keyed, 100 a ms, one key sleeps 5 ms in 10", 10*k, 1, 8, byKey, hashedChannels).paced(100, ms).sleeping(5 * ms).onlyOneIn(k),
+			newRow("Keyed, 100 per ms, one key asleep half the time", 10*k, 1, 8, byKey, hashedChannels).paced(100, ms).sleeping(5 * ms).onlyOneIn(k),
 		}},
 		{name: "variants", about: "Contexts, queues, presets and hooks. The peers have no hooks and watch no context.", rows: []*row{
 			variant("ExecuteContext, Background", fixed(), executeContext),
@@ -158,7 +158,7 @@ func catalogue() []suite {
 			variant("New, core 1", elastic, execute).bounded(1024),
 			variant("grow-first", growFirst, execute),
 			variant("NewScheduled", scheduled, execute),
-			newRow("NewSingle", 200*k, 1, 1, onPool(single, execute), channelPool, pondPool),
+			newRow("NewSingle", 300*k, 1, 1, onPool(single, execute), channelPool, pondPool),
 			newRow("NewCached", 100*k, 1, 1<<20, onPool(cached, execute), pondPool, antsPool, goStatement),
 			variant("hooks on", fixed(emptyHooks), execute),
 			newRow("Stats", 100*k, 1, 8, onPool(fixed(), stats), pondCounters),
@@ -174,9 +174,9 @@ func catalogue() []suite {
 			newRow("a million priorities", million, 1, 2, priority...).withLevels(million).atMost(3),
 		}},
 		{name: "futures", about: "`Submit` and `Get`. `go` is a goroutine and a channel for each task.", redrawn: true, rows: []*row{
-			newRow("fanned out, Background", 100*k, 1, 8, futureContenders(fannedOut)...),
-			newRow("fanned out, shared context", 100*k, 1, 8, futureContenders(fannedOut)...).using(sharedContext),
-			newRow("fanned out, context per task", 100*k, 1, 8, futureContenders(fannedOut)...).using(contextPerTask),
+			newRow("fanned out, Background", 200*k, 1, 8, futureContenders(fannedOut)...),
+			newRow("fanned out, shared context", 200*k, 1, 8, futureContenders(fannedOut)...).using(sharedContext),
+			newRow("fanned out, context per task", 200*k, 1, 8, futureContenders(fannedOut)...).using(contextPerTask),
 			newRow("in turn, Background", 50*k, 1, 8, futureContenders(inTurn)...),
 			newRow("in turn, shared context", 50*k, 1, 8, futureContenders(inTurn)...).using(sharedContext),
 		}},
@@ -184,10 +184,10 @@ func catalogue() []suite {
 			newRow("Group", 200*k, 1, 2, group(false), pondGroup, errGroup),
 			newRow("Group", 200*k, 1, 64, group(false), pondGroup, errGroup),
 			newRow("Group with SetLimit", 200*k, 1, 8, group(true), pondGroup, errGroup),
-			newRow("InvokeAll", 100*k, 1, 8, onPool(fixed(), invokeAll), pondResultGroup),
-			newRow("Map", 100*k, 1, 8, ordered, concStream).withWindow(8),
-			newRow("Map", 100*k, 1, 8, ordered, concStream).withWindow(256),
-			newRow("Keyed", 400*k, 1, 8, byKey, hashedChannels),
+			newRow("InvokeAll", 200*k, 1, 8, onPool(fixed(), invokeAll), pondResultGroup),
+			newRow("Map", 200*k, 1, 8, ordered, concStream).withWindow(8),
+			newRow("Map", 200*k, 1, 8, ordered, concStream).withWindow(256),
+			newRow("Keyed", 500*k, 1, 8, byKey, hashedChannels),
 		}},
 		{name: "timers", about: "Timers that fall due together are timed from that moment.", rows: []*row{
 			newRow("falling due", 100*k, 1, cores, timerContenders(fallDue)...),

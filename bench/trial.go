@@ -290,14 +290,14 @@ func watchMemory() (stop func() float64) {
 }
 
 // spin is CPU work that touches no memory. JdkPool.java has the same loop.
-//
-//go:noinline
-func spin(n int) uint64 {
+func spin(n int) {
 	x := uint64(1)
 	for range n {
 		x = x*x + 3
 	}
-	return x
+	if x == 2 { // never so, but it keeps the compiler from dropping the work
+		panic("unreachable")
+	}
 }
 
 // calibrateSpin returns the turns of spin that take a microsecond on this machine.

@@ -1,0 +1,218 @@
+package executor_test
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/executor/executor"
+)
+
+// These benchmarks compare the pool with what the language offers; bench/ has the other libraries.
+// Each times b.N tasks from creating a pool to its end. Every task is the same empty function, so
+// the allocations reported are the pool's own.
+
+// benchPool runs use on a new pool, and checks that ran tasks had run by its end.
+func benchPool(b *testing.B, ran int, use func(*executor.Pool), opts ...executor.Option) {
+	b.ReportAllocs()
+	p, err := executor.NewFixed(runtime.GOMAXPROCS(0), opts...)
+	if err != nil {
+		b.Fatal(err)
+	}
+	use(p)
+	benchCheck(b, p.Close())
+	if got := p.Stats().Completed; got != uint64(ran) {
+		b.Fatalf("%d tasks ran, want %d", got, ran)
+	}
+}
+
+func benchCheck(b *testing.B, err error) {
+	if err != nil {
+		b.Error(err)
+	}
+}
+
+// benchProduce calls submit b.N times, from n goroutines.
+func benchProduce(b *testing.B, n int, submit func()) {
+	var producers sync.WaitGroup
+	for k := range n {
+		producers.Go(func() {
+			for range (b.N + k) / n {
+				submit()
+			}
+		})
+	}
+	producers.Wait()
+}
+
+// benchContexts runs bench with a context that cannot end and with one that can.
+func benchContexts(b *testing.B, bench func(*testing.B, context.Context)) {
+	b.Run("Background", func(b *testing.B) { bench(b, context.Background()) })
+	b.Run("Cancellable", func(b *testing.B) { bench(b, b.Context()) })
+}
+
+func benchTask()                               {}
+func benchContextTask(context.Context)         {}
+func benchMember(context.Context) error        { return nil }
+func benchResult(context.Context) (int, error) { return 1, nil }
+
+func BenchmarkExecute(b *testing.B) {
+	// A bound keeps memory flat, however far the producers get ahead.
+	execute := func(queue func(int) executor.Queue, capacity int, hooks executor.Hooks) func(*testing.B, int) {
+		return func(b *testing.B, producers int) {
+			benchPool(b, b.N, func(p *executor.Pool) {
+				benchProduce(b, producers, func() { benchCheck(b, p.Execute(benchTask)) })
+			}, executor.WithQueue(queue(capacity)), executor.WithPolicy(executor.Block), executor.WithHooks(hooks))
+		}
+	}
+	for _, contender := range []struct {
+		name string
+		run  func(b *testing.B, producers int)
+	}{
+		{"LongQueue", execute(executor.NewBoundedQueue, 1<<20, executor.Hooks{})},
+		{"ShortQueue", execute(executor.NewBoundedQueue, 1024, executor.Hooks{})},
+		{"PriorityQueue", execute(executor.NewPriorityQueue, 1024, executor.Hooks{})},
+		{"Hooks", execute(executor.NewBoundedQueue, 1024, executor.Hooks{AfterExecute: func(executor.TaskInfo) {}})},
+		{"ChannelPool", benchChannelPool},
+		{"Goroutines", benchGoroutines},
+	} {
+		for _, producers := range []int{1, 100} {
+			b.Run(fmt.Sprintf("%s/producers=%d", contender.name, producers), func(b *testing.B) { contender.run(b, producers) })
+		}
+	}
+}
+
+func benchChannelPool(b *testing.B, producers int) {
+	b.ReportAllocs()
+	tasks := make(chan func(), 1024)
+	var workers sync.WaitGroup
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() {
+			for task := range tasks {
+				task()
+			}
+		})
+	}
+	benchProduce(b, producers, func() { tasks <- benchTask })
+	close(tasks)
+	workers.Wait()
+}
+
+func benchGoroutines(b *testing.B, producers int) {
+	b.ReportAllocs()
+	var tasks sync.WaitGroup
+	benchProduce(b, producers, func() { tasks.Go(benchTask) })
+	tasks.Wait()
+}
+
+func BenchmarkExecuteContext(b *testing.B) {
+	benchContexts(b, func(b *testing.B, ctx context.Context) {
+		benchPool(b, b.N, func(p *executor.Pool) {
+			benchProduce(b, 1, func() { benchCheck(b, p.ExecuteContext(ctx, benchContextTask)) })
+		}, executor.WithPolicy(executor.Block))
+	})
+}
+
+// benchFutures submits a batch of tasks, collects their results, and goes on to the next batch.
+func benchFutures[F any](b *testing.B, batch int, submit func() F, get func(F)) {
+	futures := make([]F, batch)
+	for left := b.N; left > 0; left -= batch {
+		futures = futures[:min(batch, left)]
+		for i := range futures {
+			futures[i] = submit()
+		}
+		for _, f := range futures {
+			get(f)
+		}
+	}
+}
+
+func BenchmarkSubmit(b *testing.B) {
+	for _, batch := range []int{1, 1000} {
+		b.Run(fmt.Sprintf("batch=%d", batch), func(b *testing.B) {
+			benchContexts(b, func(b *testing.B, ctx context.Context) {
+				benchPool(b, b.N, func(p *executor.Pool) {
+					benchFutures(b, batch, func() *executor.Future[int] {
+						f, err := executor.Submit(ctx, p, benchResult)
+						if err != nil {
+							b.Fatal(err)
+						}
+						return f
+					}, func(f *executor.Future[int]) {
+						_, err := f.Get(ctx)
+						benchCheck(b, err)
+					})
+				})
+			})
+			b.Run("Goroutines", func(b *testing.B) {
+				b.ReportAllocs()
+				benchFutures(b, batch, func() chan int {
+					result := make(chan int, 1)
+					go func() { result <- 1 }()
+					return result
+				}, func(result chan int) { <-result })
+			})
+		})
+	}
+}
+
+func BenchmarkGroup(b *testing.B) {
+	benchContexts(b, func(b *testing.B, ctx context.Context) {
+		benchPool(b, b.N, func(p *executor.Pool) {
+			g := executor.NewGroup(p)
+			benchProduce(b, 1, func() { g.Go(ctx, benchMember) })
+			benchCheck(b, g.Wait(ctx))
+		})
+	})
+}
+
+func BenchmarkMap(b *testing.B) {
+	benchContexts(b, func(b *testing.B, ctx context.Context) {
+		items := func(yield func(int) bool) {
+			for i := 0; i < b.N && yield(i); {
+				i++
+			}
+		}
+		benchPool(b, b.N, func(p *executor.Pool) {
+			for _, err := range executor.Map(ctx, p, items, 256, func(_ context.Context, i int) (int, error) { return i, nil }) {
+				benchCheck(b, err)
+			}
+		})
+	})
+}
+
+func BenchmarkKeyed(b *testing.B) {
+	benchContexts(b, func(b *testing.B, ctx context.Context) {
+		benchPool(b, b.N, func(p *executor.Pool) {
+			keyed := executor.NewKeyed[int](p, 1024)
+			for i := range b.N {
+				benchCheck(b, keyed.ExecuteContext(ctx, i%10_000, benchContextTask))
+			}
+		})
+	})
+}
+
+func BenchmarkScheduleAndCancel(b *testing.B) {
+	b.Run("Pool", func(b *testing.B) {
+		b.ReportAllocs()
+		s, err := executor.NewScheduled(1)
+		if err != nil {
+			b.Fatal(err)
+		}
+		defer s.ShutdownNow()
+		for b.Loop() {
+			if job, err := s.Schedule(context.Background(), time.Hour, benchMember); err != nil || !job.Cancel() {
+				b.Fatal("the job was not scheduled and cancelled:", err)
+			}
+		}
+	})
+	b.Run("AfterFunc", func(b *testing.B) {
+		b.ReportAllocs()
+		for b.Loop() {
+			time.AfterFunc(time.Hour, benchTask).Stop()
+		}
+	})
+}
