@@ -49,7 +49,6 @@ func consume(ctx context.Context, source jetstream.Consumer, lim limits, handle 
 	if err != nil {
 		return err
 	}
-	defer pool.Close()
 
 	// Tasks are submitted with ctx, so the pool drops the waiting ones when it
 	// ends. Handlers run with a context that outlasts it by the grace period.
@@ -68,6 +67,7 @@ func consume(ctx context.Context, source jetstream.Consumer, lim limits, handle 
 	err = f.feed(ctx)
 	close(f.fetchOver)
 	f.held.Wait()
+	err = errors.Join(err, pool.Close())
 	slog.Info("stopped", "pool", pool.Stats())
 	return err
 }

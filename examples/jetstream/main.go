@@ -98,5 +98,8 @@ func run(ctx context.Context, cfg config) error {
 		return err
 	}
 	// The last messages given back may still be in the client's buffer.
-	return conn.Flush()
+	if err := conn.FlushTimeout(2 * time.Second); err != nil {
+		return fmt.Errorf("server unreachable, so jobs given back will sit out their ack wait: %w", err)
+	}
+	return nil
 }

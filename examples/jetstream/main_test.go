@@ -73,17 +73,14 @@ func (p *process) terminate() {
 
 func TestEveryJobSurvivesAKilledProcess(t *testing.T) {
 	t.Parallel()
-	const total, workers = 60, 2
+	const total = 90
 	q := newTestQueue(t, minAckWait)
+	args := []string{"-url", q.url, "-workers", "2"}
+	victim, survivors := start(t, args...), []*process{start(t, args...), start(t, args...)}
+	await(t, "all three to fetch", func() bool { return q.source().CachedInfo().NumWaiting == 3 })
 	require.NoError(t, publishJobs(t.Context(), q.js, total, 200*time.Millisecond))
-	args := []string{"-url", q.url, "-workers", strconv.Itoa(workers)}
 
-	victim := start(t, args...)
 	await(t, "the victim to finish a job", func() bool { return len(victim.jobs("finished")) > 0 })
-	survivors := []*process{start(t, args...), start(t, args...)}
-	await(t, "all three to work", func() bool {
-		return len(survivors[0].jobs("started")) > 0 && len(survivors[1].jobs("started")) > 0
-	})
 	require.NoError(t, victim.Process.Kill())
 	require.ErrorContains(t, victim.Wait(), "killed")
 
