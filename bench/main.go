@@ -92,6 +92,9 @@ func run(args []string, out io.Writer) (err error) {
 	if o.chart != "" && !slices.ContainsFunc(selected, charted) {
 		return errors.New("-chart needs the execute/NewFixed shapes, which -run leaves out")
 	}
+
+	ref := referee{options: o, spinsPerMicro: calibrateSpin()}
+	defer ref.close()
 	if o.cpuProfile != "" {
 		stop, startErr := startProfile(o.cpuProfile)
 		if startErr != nil {
@@ -100,8 +103,6 @@ func run(args []string, out io.Writer) (err error) {
 		defer func() { err = errors.Join(err, stop()) }()
 	}
 
-	ref := referee{options: o, spinsPerMicro: calibrateSpin()}
-	defer ref.close()
 	if slices.ContainsFunc(selected, func(r *row) bool { return slices.ContainsFunc(r.contenders, isJDK) }) && o.includes(jdk) {
 		if ref.jvm, err = startJVM(); err != nil {
 			return err

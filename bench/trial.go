@@ -290,6 +290,8 @@ func watchMemory() (stop func() float64) {
 }
 
 // spin is CPU work that touches no memory. JdkPool.java has the same loop.
+//
+//go:noinline
 func spin(n int) {
 	x := uint64(1)
 	for range n {
