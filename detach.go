@@ -42,7 +42,7 @@ func (t Task) Detach() func() {
 		defer p.leave()
 		r = r.letGo(ErrDiscarded, &p.counts.discarded, true)
 	}
-	if r.withdraw() {
+	if !r.has(asked) && r.withdraw() {
 		letGo()
 	} else {
 		// This fails when the task is not a policy's to dispose of, and then there is nothing to do.

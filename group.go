@@ -251,6 +251,8 @@ func (g *Group) fail(err error) {
 // Wait returns the group's first error, once every member that started has returned. If ctx ends first,
 // the members are cancelled and that is the error. A task of the same pool should pass its own context:
 // Wait then runs the members that have not started on the caller's worker.
+//
+// Call it after the calls of Go from outside the group have returned, as with a sync.WaitGroup.
 func (g *Group) Wait(ctx context.Context) error {
 	if err := g.pool.check(ctx, true); err != nil {
 		return err

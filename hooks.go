@@ -7,6 +7,7 @@ import (
 
 // Hooks observe a pool. Any may be nil. They run with no lock held, may run concurrently, and may call
 // the pool. A hook's panic goes to the error handler, and costs no worker and no task.
+// A runtime.Goexit before the task counts as the task's own.
 type Hooks struct {
 	// BeforeExecute and AfterExecute run on the goroutine that runs the task, before its future settles.
 	BeforeExecute, AfterExecute func(TaskInfo)
@@ -15,9 +16,9 @@ type Hooks struct {
 	// Terminated runs once, after the last task and before AwaitTermination returns.
 	Terminated func()
 	// TaskValues runs just before BeforeExecute. The values of the context that it returns show in the
-	// task's context, in front of the submitter's; this is how a tracer gives a task its span. Build that
-	// context on context.Background: one built on the submitted context keeps that alive, and with it
-	// every ancestor of a task that resubmits itself.
+	// task's context, in front of those of earlier hooks, the worker and the submitter; this is how a tracer
+	// gives a task its span. Build that context on context.Background: one built on the submitted context
+	// keeps that alive, and with it every ancestor of a task that resubmits itself.
 	TaskValues func(TaskInfo) context.Context
 }
 

@@ -90,32 +90,32 @@ func origin(ctx context.Context) context.Context {
 // An overlay holds values that show in front of the submitter's: a worker's, or a TaskValues hook's.
 // Nil is the empty one.
 type overlay struct {
-	first  *overlay // asked before this one
+	under  *overlay // asked after this one
 	values context.Context
 	worker bool
 }
 
-func overlaid(first *overlay, values context.Context) *overlay {
+func overlaid(under *overlay, values context.Context) *overlay {
 	if values == nil {
-		return first
+		return under
 	}
-	return &overlay{first: first, values: context.WithoutCancel(values)}
+	return &overlay{under: under, values: context.WithoutCancel(values)}
 }
 
 func (o *overlay) value(key any) any {
 	if o == nil {
 		return nil
 	}
-	if value := o.first.value(key); value != nil {
+	if value := o.values.Value(key); value != nil {
 		return value
 	}
-	return o.values.Value(key)
+	return o.under.value(key)
 }
 
 // ofWorker returns the part of o that came from a worker's set-up.
 func (o *overlay) ofWorker() *overlay {
 	for o != nil && !o.worker {
-		o = o.first
+		o = o.under
 	}
 	return o
 }

@@ -7,8 +7,9 @@ import (
 	"github.com/executor/executor/internal/fifo"
 )
 
-// A Queue stores the tasks that wait for a worker. No method may block or call the pool. The pool does
-// all the waiting, and calls a queue of your own from one goroutine at a time, so it needs no lock.
+// A Queue stores the tasks that wait for a worker. No method may block, call the pool or end its
+// goroutine. The pool does all the waiting, and calls a queue of your own from one goroutine at a time,
+// so it needs no lock. If that queue panics or mislays a task, the error handler is told once and the task still runs.
 //
 // A built-in queue can be wrapped in one of your own. One that a pool has been given directly answers
 // Len from any goroutine, and refuses the other methods.

@@ -63,14 +63,14 @@ func (t *task) askPolicy(ctx context.Context) (err error) {
 		t.setSubmittedContext(ctx)
 		defer t.setSubmittedContext(t.ctx) // so as not to keep the submitting task alive
 	}
-	t.state.Or(offered)
+	t.state.Or(asked | offered)
 	var crash error
 	unwinding := true
 	defer func() {
 		if crash != nil {
 			err = crash
 		}
-		t.state.Or(decided)
+		t.state.And(^asked)
 		switch disposed := !t.claim(); {
 		case disposed && unwinding && t.has(returned): // the task itself ended the goroutine, and has said so
 		case disposed:
@@ -101,7 +101,7 @@ func (p *Pool) dispose(t Task, act func(*task) error) error {
 		return nil
 	}
 	// If the policy has returned meanwhile, leaving this call on another goroutine, its submitter got nil.
-	if r.state.Or(offered)&decided != 0 && r.claim() && r.discard() != nil {
+	if r.state.Or(offered)&asked == 0 && r.claim() && r.discard() != nil {
 		r.refuse(err)
 	}
 	return err

@@ -141,7 +141,7 @@ func (s *priorityStore) oldest() (oldest *task) {
 }
 
 // userStore keeps its own list of what the user's queue holds, and trusts the queue only for the order
-// and the capacity. So a faulty one cannot lose a task, run one twice or leave the pool locked.
+// and the capacity. So one that panics or gives wrong answers cannot lose a task or run one twice.
 type userStore struct {
 	treeStore
 	pool       *Pool

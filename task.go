@@ -43,8 +43,8 @@ const (
 	returned                       // its function is over
 	stopped                        // and ShutdownNow came before that
 	settled                        // its waiters may go on
-	offered                        // a policy may dispose of it
-	decided                        // the policy has returned
+	asked                          // a policy's call is in progress
+	offered                        // and may dispose of it
 	detached                       // out of the pool's care
 	loose                          // and not yet run
 )

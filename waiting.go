@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"math"
 	"time"
 
 	"github.com/executor/executor/internal/ordered"
@@ -115,30 +116,37 @@ func (p *Pool) leave() {
 	p.tryTerminate()
 }
 
-// OldestWait returns how long the oldest task that waits to start has waited, or 0 if there is none.
-// Unlike the figures that hooks see, it grows while a pool is stuck. Only a pool with hooks on its
-// tasks reads the clock for them, so any other returns 0. On a priority queue it takes time in
-// proportion to the length.
+// OldestWait returns how long the oldest waiting task has waited, or 0 if there is none. Unlike the figures
+// that hooks see, it grows while a pool is stuck. Of a first-in, first-out queue it looks only at the head,
+// though a task behind that may have waited longer before it joined. It takes time in proportion to the
+// tasks in a priority queue, a [Keyed] or a [Group].
+//
+// Only a pool with hooks on its tasks reads the clock for them, so any other returns 0.
 func (p *Pool) OldestWait() time.Duration {
 	p.lock()
 	if !p.timed {
 		p.unlock()
 		return 0
 	}
+	since := time.Duration(math.MaxInt64)
+	note := func(t *task) {
+		if t != nil {
+			since = min(since, t.since)
+		}
+	}
 	_, reserved := p.reserved.First()
 	_, inLane := p.lane.First()
-	candidates := []*task{reserved, inLane, p.store.oldest()}
+	note(reserved)
+	note(inLane)
+	note(p.store.oldest())
 	backlogs := p.backlogsLocked()
 	p.unlock()
 	for _, b := range backlogs {
-		candidates = append(candidates, b.snapshot()...)
-	}
-	var oldest time.Duration
-	now := p.now()
-	for _, t := range candidates {
-		if t != nil {
-			oldest = max(oldest, now-t.since)
+		b.lock()
+		for t := range b.tasks {
+			note(t)
 		}
+		b.unlock()
 	}
-	return oldest
+	return max(0, p.now()-since)
 }
