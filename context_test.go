@@ -293,6 +293,41 @@ func TestChildOutlivesItsParentAndStopsWithTheRoot(t *testing.T) {
 	}
 }
 
+func TestDescendantsFollowTheRootThroughEveryKindOfWrapper(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 1, withWorkerIDs())
+		root, cancel := context.WithCancelCause(t.Context())
+		ctx := root
+		for generation := range 9 {
+			if generation%3 == 2 || generation == 3 {
+				ctx = context.WithValue(ctx, contextKey(fmt.Sprint(generation)), generation)
+			}
+			ctx = returnedTaskContext(ctx, t, p)
+		}
+		last, _ := runningTask(ctx, t, p)
+		assert.NoError(t, last.Err())
+		assert.Equal(t, 2, last.Value(contextKey("2")))
+		assert.Equal(t, 8, last.Value(contextKey("8")))
+		assert.Nil(t, last.Value(requestKey))
+
+		cancel(errBoom)
+		synctest.Wait()
+		assert.Equal(t, errBoom, context.Cause(last))
+	})
+}
+
+func TestCancellingAParentsFutureSparesItsChildren(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 2)
+		parent, f := runningTask(t.Context(), t, p)
+		child, _ := runningTask(parent, t, p)
+		f.Cancel()
+		synctest.Wait()
+		assert.Error(t, parent.Err())
+		assert.NoError(t, child.Err())
+	})
+}
+
 func TestContextOfAReturnedTaskStillSubmits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newFixed(t, 1)

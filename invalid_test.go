@@ -135,6 +135,21 @@ func TestInvalidCalls(t *testing.T) {
 	})
 }
 
+func TestPoolsAndFuturesThatNoConstructorMade(t *testing.T) {
+	for _, p := range []*executor.Pool{nil, {}} {
+		assertInvalid(t, p.Execute(noop), "pool")
+		assertInvalid(t, p.ExecuteContext(t.Context(), func(context.Context) {}), "pool")
+		for _, policy := range builtInPolicies {
+			assertInvalid(t, policy(p, executor.Task{}), "pool")
+		}
+	}
+	for _, f := range []*executor.Future[int]{nil, {}} {
+		_, err := f.Get(t.Context())
+		assertInvalid(t, err, "future")
+		assert.False(t, f.Cancel())
+	}
+}
+
 func TestSingleCannotBeResized(t *testing.T) {
 	p, err := executor.NewSingle()
 	require.NoError(t, err)

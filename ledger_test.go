@@ -221,7 +221,7 @@ func TestSubmissionRacesWithTuning(t *testing.T) {
 
 func TestLongBacklogRacesWithCancellation(t *testing.T) {
 	eachQueue(t, builtInOf(holdingKinds), func(t *testing.T, kind queueKind) {
-		l := newLedger(newPool(t, 2, 2, kind.option(2000), executor.WithPolicy(executor.Block), ignoreErrors()), scaled(30_000))
+		l := newLedger(newPool(t, 2, 2, kind.option(2000), executor.WithPolicy(executor.Block), ignoreErrors()), bulk(60_000))
 		l.meddle = true
 		l.submitAll(t, 16)
 		l.audit(t)

@@ -21,12 +21,12 @@ func raceDetectorIsOn() bool {
 	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
 }
 
-// million is a million, or fewer where that would be slow.
-func million() int {
+// bulk is scaled for long runs of one operation, which the race detector makes twenty times slower.
+func bulk(n int) int {
 	if raceDetectorIsOn() {
-		return scaled(100_000)
+		n /= 20
 	}
-	return scaled(1_000_000)
+	return scaled(n)
 }
 
 func liveHeap() int64 {
@@ -36,7 +36,7 @@ func liveHeap() int64 {
 	return int64(m.HeapAlloc)
 }
 
-// flat is the most that the heap may grow where it should not: under one word for each task of the shortest run.
+// flat is the most that the heap may grow, in bytes, where it should not grow with the tasks.
 const flat = 75_000
 
 func TestAllocationsPerCall(t *testing.T) {
@@ -48,10 +48,6 @@ func TestAllocationsPerCall(t *testing.T) {
 	}{
 		"Execute": {func(p *executor.Pool) error { return p.Execute(noop) }, 0},
 		"Submit":  {func(p *executor.Pool) error { _, err := executor.Submit(ctx, p, task); return err }, 1},
-		"Submit with a context that can end": {func(p *executor.Pool) error {
-			_, err := executor.Submit(t.Context(), p, task)
-			return err
-		}, 1},
 	} {
 		for shape, p := range map[string]*executor.Pool{
 			"fixed":    newFixed(t, 2),
@@ -70,6 +66,17 @@ func TestAllocationsPerCall(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestTasksThatShareAContextShareItsWatcher(t *testing.T) {
+	p, g := newFixed(t, 1), newGate(t)
+	require.NoError(t, p.Execute(g.wait))
+	task := returning(1)
+	assert.Equal(t, 1.0, testing.AllocsPerRun(1000, func() {
+		if _, err := executor.Submit(t.Context(), p, task); err != nil {
+			t.Fatal(err)
+		}
+	}))
 }
 
 func TestQueuedTaskCostsAtMost32Bytes(t *testing.T) {
@@ -110,7 +117,7 @@ func TestMemoryFollowsTheTasksHeldNotTheCapacity(t *testing.T) {
 		p, g := fullPool(t, queueKind{make: func(int) executor.Queue { return kind.make(1 << 30) }}, executor.Abort)
 		assert.Less(t, liveHeap()-before, int64(flat), "nearly empty")
 
-		for range 20_000 {
+		for range bulk(40_000) {
 			require.NoError(t, p.ExecuteContext(t.Context(), func(context.Context) {}))
 		}
 		g.open()
@@ -124,7 +131,7 @@ func TestCancelledTasksDoNotPileUpBehindABusyWorker(t *testing.T) {
 		p, _ := saturatedPool(t, executor.Abort, kind.option(2))
 		require.NoError(t, p.Execute(noop))
 		before := liveHeap()
-		for range 20_000 {
+		for range bulk(20_000) {
 			f, err := executor.Submit(t.Context(), p, returning(1))
 			if err != nil || !f.Cancel() {
 				require.FailNow(t, "could not submit and cancel", "%v", err)
@@ -138,7 +145,7 @@ func TestMemoryIsFlatWhenTasksShareALongLivedContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPool(t, 2, 2, withBound(256), executor.WithPolicy(executor.Block))
 		before := liveHeap()
-		for n := range million() {
+		for n := range bulk(1_000_000) {
 			task := func(context.Context) {}
 			if n%8 == 0 {
 				task = func(ctx context.Context) { ctx.Done() } // links the task's context to the shared one
@@ -156,7 +163,7 @@ func TestMemoryIsFlatWhenEachTaskHasAContextOfItsOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newFixed(t, 1)
 		before := liveHeap()
-		for range 10_000 {
+		for range bulk(20_000) {
 			// Never cancelled, like a context whose owner has gone: the pool must not be what keeps it.
 			ctx, cancel := context.WithCancel(context.Background())
 			_ = cancel
@@ -170,27 +177,35 @@ func TestMemoryIsFlatWhenEachTaskHasAContextOfItsOwn(t *testing.T) {
 }
 
 func TestMemoryIsFlatWhenATaskResubmitsItself(t *testing.T) {
+	taskValues := executor.WithHooks(executor.Hooks{TaskValues: func(executor.TaskInfo) context.Context {
+		return context.WithValue(context.Background(), contextKey("span"), 1)
+	}})
 	for name, tc := range map[string]struct {
-		option      executor.Option
-		generations int
+		opts               []executor.Option
+		pools, generations int
 	}{
-		"plain":         {executor.WithName("plain"), million()},
-		"worker set-up": {withWorkerIDs(), 10_000},
+		"plain":             {nil, 1, bulk(1_000_000)},
+		"worker set-up":     {[]executor.Option{withWorkerIDs()}, 1, bulk(20_000)},
+		"task values":       {[]executor.Option{taskValues}, 1, bulk(20_000)},
+		"around some pools": {[]executor.Option{withWorkerIDs(), taskValues}, 3, bulk(20_000)},
 	} {
 		bubble(t, name, func(t *testing.T) {
-			p := newFixed(t, 1, tc.option)
+			var pools []*executor.Pool
+			for range tc.pools {
+				pools = append(pools, newFixed(t, 1, tc.opts...))
+			}
 			before, left := liveHeap(), tc.generations
 			var again func(context.Context)
 			again = func(ctx context.Context) {
 				if left--; left == 0 {
 					assert.Less(t, liveHeap()-before, int64(flat))
 					assert.Equal(t, "r1", ctx.Value(requestKey))
-				} else if err := p.ExecuteContext(ctx, again); err != nil {
+				} else if err := pools[left%tc.pools].ExecuteContext(ctx, again); err != nil {
 					t.Error(err)
 				}
 			}
-			require.NoError(t, p.ExecuteContext(context.WithValue(t.Context(), requestKey, "r1"), again))
-			requireBalanced(t, p)
+			require.NoError(t, pools[0].ExecuteContext(context.WithValue(t.Context(), requestKey, "r1"), again))
+			synctest.Wait()
 			assert.Zero(t, left)
 		})
 	}

@@ -265,6 +265,23 @@ func TestTaskRunByAWaiterIsATaskLikeAnyOther(t *testing.T) {
 	})
 }
 
+func TestTaskRunByAWaiterGetsNoneOfTheWaitersValues(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const spanKey contextKey = "span"
+		p := newFixed(t, 1, withWorkerIDs(), executor.WithHooks(executor.Hooks{TaskValues: func(info executor.TaskInfo) context.Context {
+			return context.WithValue(context.Background(), spanKey, info.Context.Value(requestKey))
+		}}))
+		values, err := submitAndGet(context.WithValue(t.Context(), requestKey, "r1"), p, func(ctx context.Context) ([]any, error) {
+			stranger, _ := executor.Submit(context.Background(), p, func(ctx context.Context) ([]any, error) {
+				return []any{ctx.Value(requestKey), ctx.Value(spanKey), ctx.Value(workerKey)}, nil
+			})
+			return stranger.Get(ctx)
+		})
+		require.NoError(t, err)
+		assert.Equal(t, []any{nil, nil, 0}, values)
+	})
+}
+
 func TestWaiterDoesNotStartATaskWhoseContextHasEnded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newFixed(t, 1)
@@ -356,4 +373,12 @@ func TestContextOfAReturnedTaskMayWaitForThePool(t *testing.T) {
 	ctx := context.WithoutCancel(returnedTaskContext(t.Context(), t, p))
 	assert.NoError(t, p.WaitIdle(ctx))
 	assert.NoError(t, p.Shutdown(ctx))
+}
+
+func TestTaskCannotWaitForItsOwnFuture(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, f := runningTask(t.Context(), t, newFixed(t, 1))
+		_, err := f.Get(ctx)
+		assert.ErrorIs(t, err, executor.ErrInvalid)
+	})
 }

@@ -69,7 +69,7 @@ func TestPanicBecomesAPanicError(t *testing.T) {
 		assert.ErrorContains(t, err, "42")
 		assert.NoError(t, errors.Unwrap(err))
 
-		assert.ErrorAs(t, panicOf(func() { panic(nil) }), new(*runtime.PanicNilError)) //nolint:govet // a nil panic is the case under test
+		assert.ErrorAs(t, panicOf(func() { panic(nil) }), new(*runtime.PanicNilError))
 	})
 }
 
@@ -198,6 +198,17 @@ func TestDefaultHandlerLogsThePanicWithItsStack(t *testing.T) {
 		assert.Contains(t, logged.String(), want)
 	}
 	assert.Equal(t, 1, strings.Count(logged.String(), "\n"), "one record on one line")
+}
+
+func TestHandlerPanicReachesTheSubmitterUnchanged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		calls := 0
+		p, g := saturatedPool(t, executor.CallerRuns, executor.WithErrorHandler(func(error) { calls++; panic("fatal") }))
+		assert.PanicsWithValue(t, "fatal", func() { _ = p.Execute(explode) })
+		assert.Equal(t, 1, calls, "the handler is not told of its own panic")
+		g.open()
+		assert.EqualValues(t, 1, requireBalanced(t, p).Panicked)
+	})
 }
 
 // fatalPrograms each get a pool of one worker whose handler panics the first time it is called.

@@ -178,7 +178,7 @@ func TestPolicyCannotGiveItsTaskToAnotherPool(t *testing.T) {
 }
 
 func TestNothingStartsWhenThePoolEndsDuringThePolicyCall(t *testing.T) {
-	for _, name := range []string{"CallerRuns", "DiscardOldest", "Block"} {
+	for _, name := range []string{"CallerRuns", "Discard", "DiscardOldest", "Block"} {
 		bubble(t, name, func(t *testing.T) {
 			asked := newGate(t)
 			p, g := fullPool(t, boundedKinds[0], func(p *executor.Pool, task executor.Task) error {
@@ -192,6 +192,29 @@ func TestNothingStartsWhenThePoolEndsDuringThePolicyCall(t *testing.T) {
 			synctest.Wait()
 			asked.open()
 			assert.ErrorIs(t, returned(t, submitted), executor.ErrShutdown)
+			requireBalanced(t, p)
+		})
+	}
+}
+
+func TestTaskLeftBlockingOnAnotherGoroutineStillEnds(t *testing.T) {
+	for name, end := range map[string]func(scene, *gate){
+		"room":     func(_ scene, g *gate) { g.open() },
+		"context":  func(s scene, _ *gate) { s.cancel(nil) },
+		"shutdown": func(s scene, _ *gate) { beginShutdown(s.pool) },
+	} {
+		bubble(t, name, func(t *testing.T) {
+			p, g := saturatedPool(t, func(p *executor.Pool, task executor.Task) error {
+				assertBlocked(t, inBackground(func() error { return executor.Block(p, task) }))
+				return nil
+			})
+			ctx, cancel := context.WithCancelCause(t.Context())
+			f, err := executor.Submit(ctx, p, returning(1))
+			require.NoError(t, err)
+			end(scene{p, f, cancel}, g)
+			synctest.Wait()
+			assert.Equal(t, name == "room", settledErr(t, f) == nil)
+			g.open()
 			requireBalanced(t, p)
 		})
 	}

@@ -254,9 +254,14 @@ func TestGrowFirstLeavesNoTaskOfABurstInTheQueue(t *testing.T) {
 
 func TestOneWorkerKeepsOrderAcrossPanicsAndRetirements(t *testing.T) {
 	eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {
-		for coreSize := range 2 {
-			p := newPool(t, coreSize, 1, kind.option(3), executor.WithPolicy(executor.Block),
-				executor.WithKeepAlive(0), executor.WithCoreTimeout(), ignoreErrors())
+		for variant := range 4 {
+			opts := []executor.Option{
+				kind.option(3), executor.WithPolicy(executor.Block), executor.WithKeepAlive(0), executor.WithCoreTimeout(), ignoreErrors(),
+			}
+			if variant >= 2 {
+				opts = append(opts, withWorkerIDs())
+			}
+			p := newPool(t, variant%2, 1, opts...)
 			var order []int // unguarded: the tasks must not overlap
 			tasks := scaled(600)
 			for n := 1; n <= tasks; n++ {

@@ -272,6 +272,30 @@ func TestBlockEndsWithTheTasksContext(t *testing.T) {
 	})
 }
 
+func TestBlockWithTheContextOfAReturnedTaskWaitsForAsLongAsTheRoot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		root, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		stale := returnedTaskContext(root, t, newFixed(t, 1))
+		p, _ := saturatedPool(t, executor.Block)
+		start := time.Now()
+		_, err := executor.Submit(stale, p, calling(mustNotRun(t)))
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.Equal(t, time.Minute, time.Since(start))
+	})
+}
+
+func TestBlockEndsWhenTheSubmittingTaskIsInterrupted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, _ := saturatedPool(t, executor.Block)
+		ctx, submitter := runningTask(t.Context(), t, newFixed(t, 1))
+		submitted := inBackground(func() error { return p.ExecuteContext(ctx, func(context.Context) { mustNotRun(t)() }) })
+		assertBlocked(t, submitted)
+		submitter.Cancel()
+		assert.ErrorIs(t, returned(t, submitted), context.Canceled)
+	})
+}
+
 func TestBlockEndsAtShutdown(t *testing.T) {
 	for name, shutDown := range shutdowns {
 		t.Run(name, func(t *testing.T) {

@@ -267,6 +267,17 @@ func TestTaskBehindAFailingSetupStillWaits(t *testing.T) {
 	})
 }
 
+func TestWorkerAboveCoreStopsRetryingOnceNoTaskWaits(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPool(t, 0, 1, ignoreErrors(), withBrokenSetup())
+		f := submit(t, p, calling(mustNotRun(t)))
+		advance(time.Second)
+		require.True(t, f.Cancel())
+		advance(time.Hour)
+		assert.Zero(t, p.Stats().Workers)
+	})
+}
+
 func TestShutdownCancelsOneTaskForEachFailedSetup(t *testing.T) {
 	eachQueue(t, holdingKinds, func(t *testing.T, kind queueKind) {
 		var tries atomic.Int32

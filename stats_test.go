@@ -93,7 +93,12 @@ func TestStateNames(t *testing.T) {
 		text, err := state.MarshalText()
 		require.NoError(t, err)
 		assert.Equal(t, name, string(text))
+
+		var decoded executor.State
+		require.NoError(t, decoded.UnmarshalText(text))
+		assert.Equal(t, state, decoded)
 	}
+	assertInvalid(t, new(executor.State).UnmarshalText([]byte("napping")), "napping")
 	assert.Contains(t, executor.State(42).String(), "42")
 	assert.IsIncreasing(t, []executor.State{
 		executor.StateRunning, executor.StateShutdown, executor.StateStop, executor.StateTidying, executor.StateTerminated,

@@ -87,6 +87,23 @@ func TestUsersQueueMayRefuseByTask(t *testing.T) {
 	})
 }
 
+func TestBlockedTaskThatAUsersQueueRefusesHoldsUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		picky := quirkyQueue{offer: func(q *sliceQueue, task executor.Task) bool { return task.Priority() == 0 && q.Offer(task) }}
+		p, g := saturatedPool(t, executor.Block, picky.option(1))
+		queued := submit(t, p, calling(mustNotRun(t)))
+		unwelcome := inBackground(func() error { return p.Execute(noop, executor.Priority(1)) })
+		assertBlocked(t, unwelcome)
+		welcome := executeInBackground(p, noop)
+		assertBlocked(t, welcome)
+
+		queued.Cancel()
+		assert.NoError(t, returned(t, welcome))
+		g.open()
+		assert.NoError(t, returned(t, unwelcome))
+	})
+}
+
 func TestUsersQueueIsToldOfCancellation(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		q := &sliceQueue{capacity: 4}
