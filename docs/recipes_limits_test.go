@@ -132,15 +132,15 @@ func Example_pause() {
 func Example_rateLimit() {
 	start := time.Now()
 	limiter := rate.NewLimiter(100, 1) // 100 starts a second, with no bursts
-	pool, err := executor.New(4, 4, executor.WithHooks(executor.Hooks{
+	throttle := executor.WithHooks(executor.Hooks{
 		BeforeExecute: func(info executor.TaskInfo) {
 			select {
 			case <-time.After(limiter.Reserve().Delay()):
 			case <-info.Context.Done():
 			}
 		},
-	}))
-	check(err)
+	})
+	pool := must(executor.NewSingle(throttle))
 
 	for range 11 {
 		check(pool.Execute(func() {}))
