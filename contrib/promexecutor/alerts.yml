@@ -1,0 +1,54 @@
+# Alert rules for pools that promexecutor exports. List this file under rule_files in prometheus.yml.
+# The thresholds suit tasks that take seconds at most; raise them for pools of long jobs.
+groups:
+  - name: executor
+    rules:
+      - alert: ExecutorSaturated
+        expr: executor_active_workers >= executor_max_workers or executor_blocked_submitters > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Pool {{ printf "%q" $labels.pool }} on {{ $labels.instance }} has had no capacity to spare for 10 minutes.'
+          description: Raise its maximum size, add instances, or find out why tasks run longer.
+
+      # Discarded tasks are among the accepted ones, so the divisor counts each submission once.
+      - alert: ExecutorSheddingLoad
+        expr: |
+          (rate(executor_tasks_rejected_total[5m]) + rate(executor_tasks_discarded_total[5m]))
+            / (rate(executor_tasks_rejected_total[5m]) + rate(executor_tasks_accepted_total[5m])) > 0.01
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Pool {{ printf "%q" $labels.pool }} on {{ $labels.instance }} rejects or discards {{ humanizePercentage $value }} of its tasks.'
+          description: More work arrives than its workers and queue can take, or it has been shut down.
+
+      - alert: ExecutorTasksWaitTooLong
+        expr: executor_oldest_wait_seconds > 30
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'A task in pool {{ printf "%q" $labels.pool }} on {{ $labels.instance }} has waited {{ humanizeDuration $value }} to start.'
+          description: The queue is too long for the pool's speed, or tasks of low priority are starving.
+
+      # The last condition catches a pool with no queue, in which nothing ever waits.
+      - alert: ExecutorStalled
+        expr: |
+          increase(executor_tasks_completed_total[5m]) == 0
+            and (executor_queued_tasks > 0 or executor_active_workers >= executor_max_workers)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: 'Pool {{ printf "%q" $labels.pool }} on {{ $labels.instance }} has work but finishes none.'
+          description: Take a goroutine profile. The workers of a named pool carry the pprof label "pool".
+
+      - alert: ExecutorTaskPanicked
+        expr: increase(executor_tasks_panicked_total[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: 'A task in pool {{ printf "%q" $labels.pool }} on {{ $labels.instance }} panicked.'
+          description: The pool goes on. Its error handler has the stack, and by default logs it through slog.

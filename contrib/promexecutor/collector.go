@@ -1,0 +1,77 @@
+package promexecutor
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/executor/executor"
+)
+
+// A collector reports one pool. The pool's name is a constant label, so the registry itself
+// tells pools apart and refuses a duplicate.
+type collector struct {
+	pool      *executor.Pool
+	labels    prometheus.Labels
+	wait, run prometheus.Histogram
+}
+
+func newCollector(pool *executor.Pool, name string, buckets []float64) *collector {
+	labels := prometheus.Labels{"pool": name}
+	histogram := func(name, help string) prometheus.Histogram {
+		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, ConstLabels: labels, Buckets: buckets})
+	}
+	return &collector{
+		pool:   pool,
+		labels: labels,
+		wait:   histogram("executor_task_wait_seconds", "Time from a task's submission, or its falling due, to its start."),
+		run:    histogram("executor_task_run_seconds", "Time from a task's start to its end."),
+	}
+}
+
+// Describe implements [prometheus.Collector]. Every scrape has the same series.
+func (c *collector) Describe(ch chan<- *prometheus.Desc) {
+	prometheus.DescribeByCollect(c, ch)
+}
+
+// Collect implements [prometheus.Collector].
+func (c *collector) Collect(ch chan<- prometheus.Metric) {
+	send := func(kind prometheus.ValueType, name, help string, value float64) {
+		ch <- prometheus.MustNewConstMetric(prometheus.NewDesc(name, help, nil, c.labels), kind, value)
+	}
+	gauge := func(name, help string, n int) { send(prometheus.GaugeValue, name, help, float64(n)) }
+	counter := func(name, help string, n uint64) { send(prometheus.CounterValue, name, help, float64(n)) }
+
+	stats := c.pool.Stats()
+	gauge("executor_core_workers", "Workers that the pool keeps: its core size.", stats.Core)
+	gauge("executor_max_workers", "Workers that the pool may have: its maximum size.", stats.Max)
+	gauge("executor_workers", "Workers that the pool has.", stats.Workers)
+	gauge("executor_active_workers", "Workers that are not idle.", stats.Active)
+	gauge("executor_idle_workers", "Workers that wait for a task.", stats.Idle)
+	gauge("executor_largest_workers", "The most workers that the pool has had at once.", stats.Largest)
+	gauge("executor_queued_tasks", "Tasks that wait to start.", stats.Queued)
+	gauge("executor_delayed_tasks", "Scheduled tasks that are not yet due.", stats.Delayed)
+	gauge("executor_blocked_submitters", "Submitters that wait for room.", stats.Blocked)
+
+	counter("executor_tasks_accepted_total", "Tasks that the pool accepted.", stats.Accepted)
+	counter("executor_tasks_completed_total", "Tasks that ran, whatever their outcome.", stats.Completed)
+	counter("executor_tasks_panicked_total", "Completed tasks that panicked or called runtime.Goexit.", stats.Panicked)
+	counter("executor_tasks_discarded_total", "Accepted tasks that a policy dropped.", stats.Discarded)
+	counter("executor_tasks_canceled_total", "Accepted tasks that were canceled or handed back before they started.", stats.Canceled)
+	counter("executor_tasks_rejected_total", "Submissions that a policy or a shutdown refused.", stats.Rejected)
+
+	send(prometheus.GaugeValue, "executor_oldest_wait_seconds", "Age of the oldest task that waits to start, or 0 if none waits.", c.pool.OldestWait().Seconds())
+	c.collectState(ch, stats.State)
+	ch <- c.wait
+	ch <- c.run
+}
+
+// collectState leaves out the terminated state, since such a pool is no longer registered.
+func (c *collector) collectState(ch chan<- prometheus.Metric, current executor.State) {
+	desc := prometheus.NewDesc("executor_state", "1 for the state that the pool is in, 0 for the others.", []string{"state"}, c.labels)
+	for _, state := range []executor.State{executor.StateRunning, executor.StateShutdown, executor.StateStop, executor.StateTidying} {
+		value := 0.0
+		if state == current {
+			value = 1
+		}
+		ch <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, state.String())
+	}
+}
