@@ -1,0 +1,338 @@
+package otelexecutor_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"runtime"
+	"testing"
+	"testing/synctest"
+	"time"
+	"weak"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/metric/noop"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	"go.uber.org/goleak"
+
+	"github.com/executor/executor"
+	"github.com/executor/executor/contrib/otelexecutor"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var quiet = executor.WithErrorHandler(func(error) {})
+
+// start makes a pool of one worker, which is closed when the test ends.
+func start(t *testing.T, name string, telemetry executor.Option) *executor.ScheduledPool {
+	t.Helper()
+	pool, err := executor.NewScheduled(1, telemetry, quiet, executor.WithName(name))
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, pool.Close()) })
+	return pool
+}
+
+// A meterSDK is the real SDK, with the option that reports to it.
+type meterSDK struct {
+	reader    *sdkmetric.ManualReader
+	provider  *sdkmetric.MeterProvider
+	telemetry executor.Option
+}
+
+func newMeterSDK() meterSDK {
+	reader := sdkmetric.NewManualReader()
+	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
+	return meterSDK{reader, provider, otelexecutor.WithTelemetry(otelexecutor.WithMeterProvider(provider))}
+}
+
+func (s meterSDK) collect(t *testing.T) []metricdata.Metrics {
+	t.Helper()
+	var data metricdata.ResourceMetrics
+	require.NoError(t, s.reader.Collect(t.Context(), &data))
+	var metrics []metricdata.Metrics
+	for _, scope := range data.ScopeMetrics {
+		assert.Equal(t, otelexecutor.ScopeName, scope.Scope.Name)
+		metrics = append(metrics, scope.Metrics...)
+	}
+	return metrics
+}
+
+// values gives each data point under its instrument's name and its attributes' values.
+func (s meterSDK) values(t *testing.T) map[string]float64 {
+	t.Helper()
+	values := map[string]float64{}
+	put := func(name string, attributes attribute.Set, value float64) {
+		for _, kv := range attributes.ToSlice() {
+			name += " " + kv.Value.AsString()
+		}
+		values[name] = value
+	}
+	for _, m := range s.collect(t) {
+		switch data := m.Data.(type) {
+		case metricdata.Sum[int64]:
+			for _, point := range data.DataPoints {
+				put(m.Name, point.Attributes, float64(point.Value))
+			}
+		case metricdata.Gauge[float64]:
+			for _, point := range data.DataPoints {
+				put(m.Name, point.Attributes, point.Value)
+			}
+		case metricdata.Histogram[float64]:
+			for _, point := range data.DataPoints {
+				put(m.Name+":sum", point.Attributes, point.Sum)
+				put(m.Name+":count", point.Attributes, float64(point.Count))
+			}
+		}
+	}
+	return values
+}
+
+// The fields are driven to values that all differ, so that no instrument can pass by reading another's.
+func TestEveryFieldOfStatsIsExported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sdk := newMeterSDK()
+		var policy executor.Policy
+		pool, err := executor.NewScheduled(9, sdk.telemetry, quiet,
+			executor.WithPolicy(func(p *executor.Pool, task executor.Task) error { return policy(p, task) }))
+		require.NoError(t, err)
+		defer pool.Close()
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		times := func(n int, do func()) {
+			for range n {
+				do()
+				synctest.Wait()
+			}
+		}
+		hold := func() { _ = pool.ExecuteContext(ctx, func(ctx context.Context) { <-ctx.Done() }) }
+		schedule := func() *executor.Job {
+			job, err := pool.Schedule(ctx, time.Hour, func(context.Context) error { return nil })
+			require.NoError(t, err)
+			return job
+		}
+
+		times(10, func() { _ = pool.Execute(func() { panic("boom") }) })
+		times(1, func() { _ = pool.Execute(func() {}) })
+		times(12, func() { schedule() })
+		times(13, func() { schedule().Cancel() })
+		require.NoError(t, pool.Resize(7, 8))
+		times(2, hold)
+		want := map[string]float64{
+			"executor.worker.core default":    7,
+			"executor.worker.max default":     8,
+			"executor.worker.count default":   8,
+			"executor.worker.active default":  2,
+			"executor.worker.idle default":    6,
+			"executor.worker.largest default": 9,
+			"executor.task.delayed default":   12,
+			"executor.task.completed default": 11,
+			"executor.task.panicked default":  10,
+			"executor.task.canceled default":  13,
+		}
+		assert.Subset(t, sdk.values(t), want)
+
+		require.NoError(t, errors.Join(pool.Resize(1, 1), pool.SetQueueCapacity(3)))
+		synctest.Wait()
+		times(3, hold)
+		policy = executor.Abort
+		times(4, hold)
+		policy = executor.Discard
+		times(5, hold)
+		policy = executor.Block
+		times(6, func() { go hold() })
+		saturated := map[string]float64{
+			"executor.worker.max default":        1,
+			"executor.worker.count default":      2,
+			"executor.task.queued default":       3,
+			"executor.task.rejected default":     4,
+			"executor.task.discarded default":    5,
+			"executor.submitter.blocked default": 6,
+			"executor.task.accepted default":     46,
+		}
+		assert.Subset(t, sdk.values(t), saturated)
+
+		sums := 0
+		for _, m := range sdk.collect(t) {
+			if _, ok := m.Data.(metricdata.Sum[int64]); ok {
+				sums++
+			}
+		}
+		assert.Equal(t, reflect.TypeFor[executor.Stats]().NumField(), sums, "one instrument for each field")
+	})
+}
+
+func TestInstrumentsFollowTheConventions(t *testing.T) {
+	sdk := newMeterSDK()
+	pool := start(t, "a", sdk.telemetry)
+	require.NoError(t, pool.Execute(func() {}))
+	require.NoError(t, pool.WaitIdle(t.Context()))
+
+	var monotonic []string
+	for _, m := range sdk.collect(t) {
+		assert.Regexp(t, `^executor(\.[a-z_]+)+$`, m.Name)
+		assert.NotEmpty(t, m.Description, m.Name)
+		sum, isSum := m.Data.(metricdata.Sum[int64])
+		if !isSum {
+			assert.Equal(t, "s", m.Unit, m.Name)
+			continue
+		}
+		assert.Regexp(t, `^{\w+}$`, m.Unit, m.Name)
+		assert.True(t, sum.DataPoints[0].Attributes.HasValue("executor.pool.name"), m.Name)
+		if sum.IsMonotonic {
+			monotonic = append(monotonic, m.Name)
+		}
+	}
+	assert.ElementsMatch(t, []string{
+		"executor.task.accepted", "executor.task.completed", "executor.task.panicked",
+		"executor.task.discarded", "executor.task.canceled", "executor.task.rejected",
+	}, monotonic)
+}
+
+func TestTimesAndStateOfASlowPool(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sdk := newMeterSDK()
+		pool := start(t, "a", sdk.telemetry)
+		for _, run := range []time.Duration{time.Minute, 5 * time.Second} {
+			require.NoError(t, pool.Execute(func() { time.Sleep(run) }))
+		}
+
+		time.Sleep(40 * time.Second)
+		assert.Subset(t, sdk.values(t), map[string]float64{
+			"executor.task.oldest_wait a":         40,
+			"executor.task.wait.duration:count a": 1,
+			"executor.pool.status a running":      1,
+			"executor.pool.status a shutdown":     0,
+		})
+
+		go pool.Close()
+		time.Sleep(21 * time.Second)
+		assert.Subset(t, sdk.values(t), map[string]float64{
+			"executor.task.oldest_wait a":     0,
+			"executor.pool.status a running":  0,
+			"executor.pool.status a shutdown": 1,
+		})
+
+		require.NoError(t, pool.AwaitTermination(t.Context()))
+		assert.Equal(t, map[string]float64{
+			"executor.task.wait.duration:count a": 2,
+			"executor.task.wait.duration:sum a":   60,
+			"executor.task.run.duration:count a":  2,
+			"executor.task.run.duration:sum a":    65,
+		}, sdk.values(t), "only the histograms outlive the pool")
+	})
+}
+
+func TestRunTimeIsLabeledWithTheKindOfError(t *testing.T) {
+	sdk := newMeterSDK()
+	pool := start(t, "a", sdk.telemetry)
+	for _, fn := range []func() error{
+		func() error { return errors.New("user 1 not found") },
+		func() error { return errors.New("user 2 not found") },
+		func() error { return fmt.Errorf("calling: %w", context.DeadlineExceeded) },
+		func() error { return context.Canceled },
+		func() error { panic(context.Canceled) },
+		func() error { runtime.Goexit(); return nil },
+	} {
+		_, err := executor.Submit(t.Context(), pool.Pool, func(context.Context) (int, error) { return 0, fn() })
+		require.NoError(t, err)
+	}
+	require.NoError(t, pool.WaitIdle(t.Context()))
+
+	assert.Subset(t, sdk.values(t), map[string]float64{
+		"executor.task.run.duration:count _OTHER a":   2,
+		"executor.task.run.duration:count timeout a":  1,
+		"executor.task.run.duration:count canceled a": 1,
+		"executor.task.run.duration:count panic a":    2,
+	})
+}
+
+func TestOneLivePoolForEachName(t *testing.T) {
+	sdk := newMeterSDK()
+	const odd = "画像 \"v2\"\n"
+	first := start(t, "mail", sdk.telemetry)
+	require.NoError(t, start(t, odd, sdk.telemetry).Resize(3, 3))
+	start(t, "mail", newMeterSDK().telemetry)
+
+	another := otelexecutor.WithTelemetry(otelexecutor.WithMeterProvider(sdk.provider))
+	_, err := executor.NewFixed(2, executor.WithName("mail"), another)
+	require.ErrorIs(t, err, executor.ErrInvalid)
+	assert.ErrorContains(t, err, `a live pool named "mail"`)
+	assert.Subset(t, sdk.values(t), map[string]float64{"executor.worker.max mail": 1, "executor.worker.max " + odd: 3})
+
+	require.NoError(t, first.Close())
+	assert.NotContains(t, sdk.values(t), "executor.worker.max mail")
+	start(t, "mail", another)
+	assert.Contains(t, sdk.values(t), "executor.worker.max mail")
+}
+
+func TestProviderDoesNotKeepATerminatedPool(t *testing.T) {
+	sdk := newMeterSDK()
+	var ref weak.Pointer[executor.Pool]
+	synctest.Test(t, func(t *testing.T) {
+		pool := start(t, "a", sdk.telemetry)
+		ref = weak.Make(pool.Pool)
+		require.NoError(t, pool.Execute(func() {}))
+	})
+
+	liveHeap()
+
+	assert.True(t, ref.Value() == nil, "the pool is still in memory")
+	assert.Equal(t, 1.0, sdk.values(t)["executor.task.run.duration:count a"])
+}
+
+func TestGlobalProviderIsTheDefault(t *testing.T) {
+	sdk := newMeterSDK()
+	otel.SetMeterProvider(sdk.provider)
+	defer otel.SetMeterProvider(noop.NewMeterProvider())
+
+	start(t, "a", otelexecutor.WithTelemetry())
+
+	assert.Contains(t, sdk.values(t), "executor.worker.max a")
+}
+
+func TestNilProviderOrBrokenNameIsInvalid(t *testing.T) {
+	for _, bad := range []struct {
+		name   string
+		option otelexecutor.Option
+		want   string
+	}{
+		{"a", otelexecutor.WithMeterProvider(nil), "provider is nil"},
+		{"a", otelexecutor.WithTracerProvider(nil), "provider is nil"},
+		{"a\xff", otelexecutor.WithNewRoot(), `"a\xff" must be valid UTF-8`},
+	} {
+		_, err := executor.NewSingle(executor.WithName(bad.name), otelexecutor.WithTelemetry(bad.option))
+		assert.ErrorIs(t, err, executor.ErrInvalid)
+		assert.ErrorContains(t, err, bad.want)
+	}
+}
+
+// A providerFunc cannot be compared, and so cannot be a map's key.
+type providerFunc struct {
+	noop.MeterProvider
+	meter func() metric.Meter
+}
+
+func (p providerFunc) Meter(string, ...metric.MeterOption) metric.Meter { return p.meter() }
+
+type refusingMeter struct{ noop.Meter }
+
+func (refusingMeter) Int64ObservableCounter(string, ...metric.Int64ObservableCounterOption) (metric.Int64ObservableCounter, error) {
+	return nil, assert.AnError
+}
+
+func TestFailedInstrumentFailsTheConstructorAndFreesTheName(t *testing.T) {
+	var meter metric.Meter = refusingMeter{}
+	telemetry := otelexecutor.WithTelemetry(otelexecutor.WithMeterProvider(providerFunc{meter: func() metric.Meter { return meter }}))
+
+	_, err := executor.NewSingle(executor.WithName("a"), telemetry)
+	require.ErrorIs(t, err, assert.AnError)
+
+	meter = noop.Meter{}
+	start(t, "a", telemetry)
+}
