@@ -1,0 +1,113 @@
+package model
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/executor/executor"
+)
+
+// This file models all that depends on time: keep-alive, deadlines and scheduling.
+// A time is the duration since the test began.
+
+const never = time.Duration(math.MaxInt64)
+
+func later(t, by time.Duration) time.Duration { return t + min(max(by, 0), never-t) }
+
+// retirement says when the worker that has been idle longest retires.
+func (m *model) retirement() time.Duration {
+	switch {
+	case len(m.idle) == 0:
+		return never
+	case m.state != executor.StateRunning && len(m.delayed) == 0 && len(m.held) == 0:
+		return m.now
+	case m.workers() <= m.core && !m.coreTimeout:
+		return never
+	}
+	return later(m.idle[0], m.keepAlive)
+}
+
+// nextAlarm is the next time at which something happens by itself.
+func (m *model) nextAlarm() time.Duration {
+	next := m.retirement()
+	if len(m.delayed) > 0 {
+		next = min(next, m.tasks[m.delayed[0]].since)
+	}
+	for _, r := range m.roots {
+		if r.err == "" && r.deadline > 0 {
+			next = min(next, r.deadline)
+		}
+	}
+	return next
+}
+
+func (m *model) clockMoves() (moves []move) {
+	for i, r := range m.roots {
+		if r.err == "" && r.deadline > 0 && r.deadline <= m.now {
+			moves = append(moves, func(m *model) { m.endRoot(i, deadline) })
+		}
+	}
+	if len(m.delayed) > 0 && m.tasks[m.delayed[0]].since <= m.now {
+		moves = append(moves, func(m *model) {
+			for len(m.delayed) > 0 && m.tasks[m.delayed[0]].since <= m.now {
+				m.setBeside(m.delayed[0])
+			}
+		})
+	}
+	return moves
+}
+
+func (m *model) schedule(id int) {
+	t := &m.tasks[id]
+	t.answer = ok
+	if t.kind == onCalendar {
+		m.armOnCalendar(id)
+		return
+	}
+	m.arm(id, later(m.now, t.delay))
+}
+
+func (m *model) arm(id int, due time.Duration) {
+	m.accept(id)
+	m.tasks[id].phase, m.tasks[id].since = delayed, due
+	m.delayed = append(m.delayed, id)
+	slices.SortStableFunc(m.delayed, func(a, b int) int { return cmp.Compare(m.tasks[a].since, m.tasks[b].since) })
+}
+
+func (m *model) armOnCalendar(id int) {
+	t := &m.tasks[id]
+	if next, more := t.nextOnCalendar(m.now); more {
+		m.arm(id, next)
+	} else {
+		m.end(id, ok)
+	}
+}
+
+// nextOnCalendar is the test's calendar: every multiple of the period, up to a last time.
+func (r request) nextOnCalendar(after time.Duration) (next time.Duration, more bool) {
+	next = later(after.Truncate(r.period), r.period)
+	return next, next <= r.last
+}
+
+// repeat decides what follows a run of a periodic job.
+func (m *model) repeat(id int) {
+	t := &m.tasks[id]
+	switch why := cmp.Or(t.ending, m.roots[t.from.root].err); {
+	case why != "":
+		m.end(id, why)
+	case m.state == executor.StateShutdown:
+		m.end(id, shutDown)
+	case m.state == executor.StateStop:
+		m.end(id, stopped)
+	case t.kind == onCalendar:
+		m.armOnCalendar(id)
+	case t.kind == fixedDelay:
+		m.arm(id, later(m.now, t.period))
+	default:
+		// The first point of the grid after the run's start, or the last one missed during the run.
+		onGrid := func(at time.Duration) time.Duration { return t.since + (at - t.since).Truncate(t.period) }
+		m.arm(id, max(later(onGrid(t.started), t.period), onGrid(m.now)))
+	}
+}

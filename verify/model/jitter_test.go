@@ -1,0 +1,7 @@
+//go:build jitter
+
+package model
+
+import "github.com/executor/executor/internal/jitter"
+
+func init() { seedJitter = jitter.Seed }

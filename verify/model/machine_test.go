@@ -1,0 +1,145 @@
+package model
+
+import (
+	"fmt"
+	"slices"
+	"testing/synctest"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/executor/executor"
+)
+
+// These bounds keep the orders that the model has to follow few.
+const (
+	maxTasks    = 60
+	maxBatch    = 5
+	maxSleepers = 5 // blocked submitters and calls that wait
+)
+
+// A machine takes each step on the real pool and on every model that still fits it.
+type machine struct {
+	t       *rapid.T
+	real    *system
+	models  []*model
+	steps   []string
+	failure string
+}
+
+// model is for choosing steps, by facts on which all the models agree.
+func (x *machine) model() *model { return x.models[0] }
+
+// step compares the pool at rest with the models. The pool has just been told to do what
+// the description says and has given the answer; apply tells a model the same.
+func (x *machine) step(description string, answer any, apply func(*model) any) {
+	x.steps = append(x.steps, description)
+	synctest.Wait()
+	got := x.real.view(fmt.Sprint(answer))
+	for _, m := range x.models {
+		m.events = nil
+		m.answer = fmt.Sprint(apply(m))
+	}
+	possible := settle(x.models)
+	x.models = slices.DeleteFunc(slices.Clone(possible), func(m *model) bool { return len(differences(m.view(), got)) > 0 })
+	if len(x.models) == 0 {
+		x.fail("the pool is in none of the %d states that the model allows; the nearest differs in\n%s",
+			len(possible), nearest(possible, got))
+	}
+}
+
+func (x *machine) fail(format string, args ...any) {
+	x.failure = lines(x.steps) + "\n\n" + fmt.Sprintf(format, args...)
+	x.t.Fatal(x.failure)
+}
+
+// do is step for an action with no answer.
+func (x *machine) do(description string, apply func(*model)) {
+	x.step(description, nil, func(m *model) any {
+		apply(m)
+		return nil
+	})
+}
+
+func (x *machine) submit(r request) {
+	x.real.submit(r)
+	x.do(fmt.Sprintf("task %d: %+v", len(x.model().tasks), r), func(m *model) { m.submit(m.add(r)) })
+}
+
+func (x *machine) begin(q query) {
+	x.real.begin(q)
+	x.do(fmt.Sprintf("call %d: %+v", len(x.model().calls), q), func(m *model) {
+		for _, id := range q.tasks {
+			if id == len(m.tasks) {
+				m.add(request{kind: batchMember, from: q.from})
+			}
+		}
+		m.begin(q)
+	})
+}
+
+func (x *machine) finish(id int, how outcome) {
+	x.real.task(id).finish <- how
+	x.do(fmt.Sprintf("finish task %d: %s", id, how), func(m *model) { m.finish(id, how) })
+}
+
+func (x *machine) stop() {
+	ids := x.real.stop()
+	x.step("ShutdownNow", ids, func(m *model) any { return m.stop(ids) })
+}
+
+// sleep stops the clock at every alarm and just before it, to see that nothing is early or late.
+func (x *machine) sleep(d time.Duration) {
+	for end := x.model().now + d; x.model().now < end; {
+		alarm := never
+		for _, m := range x.models {
+			alarm = min(alarm, m.nextAlarm())
+		}
+		if x.model().now < alarm-1 {
+			alarm--
+		}
+		until := min(alarm, end)
+		time.Sleep(until - x.model().now)
+		x.do(fmt.Sprint("sleep until ", until), func(m *model) { m.now = until })
+	}
+}
+
+func (x *machine) onWorker(id int) bool {
+	return !slices.ContainsFunc(x.models, func(m *model) bool { return m.tasks[id].runner != onWorker })
+}
+
+// attentive lists the running tasks that are not inside a call, and so can take an order.
+func (x *machine) attentive() []int {
+	m := x.model()
+	ids := m.ids(func(t *task) bool { return t.phase == running })
+	for _, t := range m.tasks {
+		if t.from.inside && t.answer == "" {
+			ids = without(ids, t.from.task)
+		}
+	}
+	for _, c := range m.calls {
+		if c.from.inside && !c.returned {
+			ids = without(ids, c.from.task)
+		}
+	}
+	return ids
+}
+
+// drain ends the run as a program would, and expects the pool to end with all counts in balance.
+func (x *machine) drain() {
+	finishAll := func() {
+		for ids := x.attentive(); len(ids) > 0; ids = x.attentive() {
+			x.finish(ids[0], ok)
+		}
+	}
+	x.begin(query{verb: closePool, from: background})
+	finishAll()
+	x.sleep(10 * time.Second)
+	finishAll()
+	x.stop() // for tasks due in the far future, and tasks that wait for each other
+	finishAll()
+
+	if s := x.real.pool.Stats(); s.State != executor.StateTerminated || s.Accepted != s.Completed+s.Discarded+s.Canceled {
+		x.fail("the pool has not ended in balance: %+v", s)
+	}
+}

@@ -1,0 +1,349 @@
+package model
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/executor/executor"
+)
+
+// This file models admission, workers and the end of a task.
+
+func (m *model) workers() int { return m.busy + m.free + len(m.idle) }
+
+func (m *model) addWorker() {
+	m.idle = append(m.idle, m.now)
+	m.totals.Largest = max(m.totals.Largest, m.workers())
+}
+
+func (m *model) add(r request) int {
+	m.tasks = append(m.tasks, task{request: r, ctxErr: m.errOf(r.from), since: m.now})
+	return len(m.tasks) - 1
+}
+
+func (m *model) submit(id int) {
+	t := &m.tasks[id]
+	switch {
+	case t.kind.periodic() && t.period <= 0:
+		m.refuse(id, invalid)
+	case t.ctxErr != "":
+		m.refuse(id, t.ctxErr)
+	case t.kind == groupMember && m.groups[t.group].err != "":
+		m.refuse(id, canceled)
+	case m.state != executor.StateRunning:
+		m.reject(id, shutDown)
+	case t.kind.scheduled():
+		m.schedule(id)
+	case t.kind == keyed || t.kind == groupMember:
+		m.submitLimited(id)
+	case m.hasRoom():
+		m.accept(id)
+		m.place(id)
+	case t.kind == batchMember:
+		t.phase = blocked
+	default:
+		m.applyPolicy(id)
+	}
+}
+
+func (m *model) accept(id int) {
+	m.totals.Accepted++
+	m.tasks[id].answer = ok
+}
+
+func (m *model) reject(id int, why outcome) {
+	m.totals.Rejected++
+	m.refuse(id, why)
+}
+
+func (m *model) refuse(id int, why outcome) {
+	m.tasks[id].answer = why
+	m.end(id, why)
+}
+
+func (m *model) hasRoom() bool {
+	return len(m.idle) > 0 || m.workers() < m.max || len(m.queue) < m.capacity
+}
+
+// wantedWorkers is how many there must be before a task is left waiting.
+func (m *model) wantedWorkers() int {
+	if m.growFirst {
+		return m.max
+	}
+	return max(m.core, 1)
+}
+
+func (m *model) queuesNext() bool {
+	return len(m.queue) < m.capacity && m.workers() >= m.core && (!m.growFirst || m.workers() >= m.max)
+}
+
+// mayAdmit is false while a worker is about to make room: the pool neither grows nor refuses before it has.
+func (m *model) mayAdmit() bool {
+	return m.workers() < m.core || m.queuesNext() ||
+		len(m.arrivals) == 0 || len(m.idle) == 0 && m.workers() > 0
+}
+
+// place gives a task to the queue or to a worker. There must be room.
+func (m *model) place(id int) {
+	if m.queuesNext() {
+		m.enqueue(id)
+		return
+	}
+	if m.workers() < m.core || len(m.idle) == 0 {
+		m.addWorker()
+	}
+	m.wake(id)
+}
+
+// wake gives a task to the worker that went idle last.
+func (m *model) wake(id int) {
+	m.idle = m.idle[:len(m.idle)-1]
+	m.take(id)
+}
+
+func (m *model) take(id int) {
+	m.withdraw(id)
+	m.tasks[id].phase = taken
+	m.busy++
+}
+
+func (m *model) enqueue(id int) {
+	m.withdraw(id)
+	m.tasks[id].phase = queued
+	at := len(m.queue)
+	switch m.queueKind {
+	case userStack:
+		at = 0
+	case priorityQueue:
+		for at > 0 && m.tasks[m.queue[at-1]].priority < m.tasks[id].priority {
+			at--
+		}
+	}
+	m.queue, m.arrivals = slices.Insert(m.queue, at, id), append(m.arrivals, id)
+}
+
+// setBeside is for an accepted task, which the queue may not refuse.
+func (m *model) setBeside(id int) {
+	m.withdraw(id)
+	m.tasks[id].phase, m.arrivals = beside, append(m.arrivals, id)
+}
+
+func (m *model) withdraw(id int) {
+	m.queue, m.arrivals = without(m.queue, id), without(m.arrivals, id)
+	m.held, m.delayed = without(m.held, id), without(m.delayed, id)
+}
+
+func (m *model) applyPolicy(id int) {
+	t := &m.tasks[id]
+	switch m.policy {
+	case abort:
+		m.reject(id, saturated)
+	case userVeto:
+		m.reject(id, vetoed)
+	case userPanic:
+		m.reject(id, panicked)
+	case block:
+		if !t.from.inside {
+			t.phase = blocked
+			return
+		}
+		fallthrough // a task does not wait for room: it lends its worker
+	case callerRuns:
+		m.accept(id)
+		m.start(id, onCaller)
+		t.answer = ""
+	case discard, userIgnore:
+		m.accept(id)
+		m.drop(id, discarded)
+	case userDiscardAndVeto:
+		m.accept(id)
+		m.drop(id, discarded)
+		m.report(handled(vetoed))
+	case userDetach:
+		m.accept(id)
+		m.countDrop(discarded)
+		m.start(id, detached)
+	case discardOldest:
+		m.accept(id)
+		victim := m.victim(id)
+		m.drop(victim, discarded)
+		if victim != id {
+			m.enqueue(id)
+		}
+	}
+}
+
+// victim is the task that DiscardOldest drops when newcomer finds no room.
+func (m *model) victim(newcomer int) int {
+	if len(m.queue) == 0 || len(m.queue) > m.capacity {
+		return newcomer
+	}
+	if m.queueKind != priorityQueue {
+		return m.queue[0]
+	}
+	return slices.MinFunc(append(slices.Clone(m.queue), newcomer), func(a, b int) int {
+		return cmp.Compare(m.tasks[a].priority, m.tasks[b].priority)
+	})
+}
+
+// admissible lists the blocked submitters' tasks, any of which may be next.
+func (m *model) admissible() []int {
+	return m.ids(func(t *task) bool { return t.phase == blocked && t.ctxErr == "" && m.state == executor.StateRunning })
+}
+
+func (m *model) admissionMoves() (moves []move) {
+	if !m.hasRoom() || !m.mayAdmit() {
+		return nil
+	}
+	for _, id := range m.admissible() {
+		moves = append(moves, func(m *model) {
+			m.accept(id)
+			m.place(id)
+		})
+	}
+	return moves
+}
+
+// upNext lists the tasks that a worker may take now.
+func (m *model) upNext() []int {
+	i := slices.IndexFunc(m.arrivals, func(id int) bool { return m.tasks[id].phase == beside })
+	switch {
+	case i < 0:
+		return m.queue[:min(len(m.queue), 1)]
+	case len(m.queue) == 0:
+		return append(m.admissible(), m.arrivals[i]) // or else they could starve
+	case m.queueKind == priorityQueue || m.queueKind == userStack || m.queueKind == userWrapper:
+		return []int{m.queue[0], m.arrivals[i]}
+	default:
+		return m.arrivals[:1]
+	}
+}
+
+func (m *model) workerMoves() (moves []move) {
+	for _, id := range m.ids(func(t *task) bool { return t.phase == taken }) {
+		moves = append(moves, func(m *model) { m.runOrDrop(id) })
+	}
+	if m.workers() > m.max {
+		return append(moves, m.surplusMoves()...)
+	}
+	for _, id := range m.upNext() {
+		if m.free > 0 {
+			moves = append(moves, func(m *model) {
+				if m.tasks[id].phase == blocked {
+					m.accept(id)
+				}
+				m.free--
+				m.take(id)
+			})
+		}
+		if len(m.idle) > 0 && m.tasks[id].phase != blocked {
+			moves = append(moves, func(m *model) { m.wake(id) })
+		}
+	}
+	if len(m.arrivals) > len(m.idle) && m.workers() < m.wantedWorkers() {
+		moves = append(moves, (*model).addWorker)
+	}
+	if len(m.arrivals) > 0 {
+		return moves
+	}
+	if m.free > 0 {
+		moves = append(moves, func(m *model) { m.free, m.idle = m.free-1, append(m.idle, m.now) })
+	}
+	if m.free > 0 && m.workerSetup && m.state != executor.StateRunning {
+		moves = append(moves, func(m *model) { m.free-- }) // after Goexit, with no task to be set up again for
+	}
+	if m.retirement() <= m.now {
+		moves = append(moves, func(m *model) { m.idle = m.idle[1:] })
+	}
+	return moves
+}
+
+// surplusMoves has a worker above the maximum leave.
+func (m *model) surplusMoves() []move {
+	switch {
+	case m.free > 0:
+		return []move{func(m *model) { m.free-- }}
+	case len(m.idle) > 0:
+		return []move{func(m *model) { m.idle = m.idle[1:] }}
+	}
+	return nil
+}
+
+func (m *model) runOrDrop(id int) {
+	if m.tasks[id].ctxErr == "" {
+		m.start(id, onWorker)
+		return
+	}
+	m.busy--
+	m.free++
+	m.dropForContext(id)
+}
+
+func (m *model) start(id int, by runner) {
+	m.withdraw(id)
+	t := &m.tasks[id]
+	t.phase, t.runner, t.started = running, by, m.now
+	t.runs++
+	if by != detached {
+		m.hook(began(m.now - t.since))
+	}
+}
+
+// finish has a running task return, panic or exit.
+func (m *model) finish(id int, how outcome) {
+	t := &m.tasks[id]
+	t.answer = ok
+	if t.runner == detached {
+		m.end(id, how)
+		return
+	}
+	if t.runner == onWorker {
+		m.busy--
+		m.free++
+	}
+	m.hook(ran(m.now-t.started, how))
+	m.totals.Completed++
+	abrupt := how == panicked || how == exited
+	if abrupt {
+		m.totals.Panicked++
+	}
+	if abrupt || how != ok && t.kind.job() {
+		m.report(handled(how))
+	}
+	if t.kind.periodic() {
+		m.repeat(id)
+		return
+	}
+	m.end(id, how)
+}
+
+// drop ends a task that was accepted and has not started.
+func (m *model) drop(id int, why outcome) {
+	m.countDrop(why)
+	if why == discarded && m.tasks[id].kind == keyed {
+		m.report(handled(why))
+	}
+	m.end(id, why)
+}
+
+func (m *model) countDrop(why outcome) {
+	if why == discarded {
+		m.totals.Discarded++
+	} else {
+		m.totals.Canceled++
+	}
+	m.hook(dropped(why))
+}
+
+func (m *model) end(id int, result outcome) {
+	m.withdraw(id)
+	t := &m.tasks[id]
+	t.phase, t.result = over, result
+	switch {
+	case t.kind != groupMember || result == ok || m.groups[t.group].err != "":
+	case t.runs > 0:
+		m.failGroup(t.group, result) // before its worker can start another member
+	default:
+		t.phase = failing
+	}
+}
