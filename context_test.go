@@ -166,11 +166,21 @@ func TestTaskContextHasTheValuesAndDeadlineOfTheSubmittedOne(t *testing.T) {
 	})
 }
 
-// scene is a running task and the means to interrupt it.
+// A scene is a task and the means to end it early.
 type scene struct {
 	pool   *executor.Pool
 	future *executor.Future[int]
 	cancel context.CancelCauseFunc
+}
+
+// newScene starts a task that has a minute to run, and returns its context.
+func newScene(t *testing.T) (context.Context, scene) {
+	timed, stop := context.WithTimeout(t.Context(), time.Minute)
+	t.Cleanup(stop)
+	ctx, cancel := context.WithCancelCause(timed)
+	p := newFixed(t, 1)
+	taskCtx, f := runningTask(ctx, t, p)
+	return taskCtx, scene{p, f, cancel}
 }
 
 var interruptions = map[string]struct {
@@ -188,12 +198,7 @@ func TestTaskContextEnds(t *testing.T) {
 		// A context makes its channel on first use, so both orders matter.
 		for _, watched := range []bool{false, true} {
 			bubble(t, fmt.Sprintf("%s/watched=%t", name, watched), func(t *testing.T) {
-				timed, stop := context.WithTimeout(t.Context(), time.Minute)
-				defer stop()
-				ctx, cancel := context.WithCancelCause(timed)
-				defer cancel(nil)
-				p := newFixed(t, 1)
-				taskCtx, f := runningTask(ctx, t, p)
+				taskCtx, s := newScene(t)
 				contexts := []context.Context{taskCtx}
 				if watched {
 					derived, release := context.WithCancel(taskCtx)
@@ -203,17 +208,17 @@ func TestTaskContextEnds(t *testing.T) {
 				}
 				require.NoError(t, taskCtx.Err())
 
-				tc.interrupt(scene{p, f, cancel})
+				tc.interrupt(s)
 				synctest.Wait()
 				for _, ended := range contexts {
 					assert.Equal(t, tc.err, ended.Err())
 					assert.True(t, isClosed(ended.Done()))
 					assert.ErrorIs(t, context.Cause(ended), tc.cause)
 				}
-				assert.False(t, isClosed(f.Done()), "the future waits for the task to return")
+				assert.False(t, isClosed(s.future.Done()), "the future waits for the task to return")
 
-				cancel(executor.ErrInvalid)
-				p.ShutdownNow()
+				s.cancel(executor.ErrInvalid)
+				s.pool.ShutdownNow()
 				synctest.Wait()
 				assert.Equal(t, tc.err, taskCtx.Err(), "the first reason stays")
 				assert.ErrorIs(t, context.Cause(taskCtx), tc.cause)
@@ -352,13 +357,8 @@ func TestContextOfAReturnedTaskStillSubmits(t *testing.T) {
 func TestContextOfAnInterruptedTaskDoesNotSubmit(t *testing.T) {
 	for name, tc := range interruptions {
 		bubble(t, name, func(t *testing.T) {
-			timed, stop := context.WithTimeout(t.Context(), time.Minute)
-			defer stop()
-			ctx, cancel := context.WithCancelCause(timed)
-			defer cancel(nil)
-			p := newFixed(t, 1)
-			taskCtx, f := runningTask(ctx, t, p)
-			tc.interrupt(scene{p, f, cancel})
+			taskCtx, s := newScene(t)
+			tc.interrupt(s)
 			synctest.Wait()
 			_, err := executor.Submit(taskCtx, newFixed(t, 1), calling(mustNotRun(t)))
 			assert.Equal(t, tc.err, err)

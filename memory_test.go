@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -16,14 +17,17 @@ import (
 	"github.com/executor/executor"
 )
 
-func raceDetectorIsOn() bool {
+// instrumented reports whether the race detector or the jitter tag slows and shuffles the goroutines.
+func instrumented() bool {
 	info, _ := debug.ReadBuildInfo()
-	return slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	return slices.ContainsFunc(info.Settings, func(s debug.BuildSetting) bool {
+		return s.Key == "-race" || s.Key == "-tags" && strings.Contains(s.Value, "jitter")
+	})
 }
 
-// bulk is scaled for long runs of one operation, which the race detector makes twenty times slower.
+// bulk is scaled for long runs of one operation, which instrumentation makes many times slower.
 func bulk(n int) int {
-	if raceDetectorIsOn() {
+	if instrumented() {
 		n /= 20
 	}
 	return scaled(n)
@@ -49,10 +53,11 @@ func TestAllocationsPerCall(t *testing.T) {
 		"Execute": {func(p *executor.Pool) error { return p.Execute(noop) }, 0},
 		"Submit":  {func(p *executor.Pool) error { _, err := executor.Submit(ctx, p, task); return err }, 1},
 	} {
-		for shape, p := range map[string]*executor.Pool{
-			"fixed":    newFixed(t, 2),
-			"blocking": newPool(t, 2, 2, withBound(256), executor.WithPolicy(executor.Block)),
-		} {
+		pools := map[string]*executor.Pool{"fixed": newFixed(t, 2), "bounded": newPool(t, 2, 2, withBound(batch))}
+		if !instrumented() { // waiting for room allocates, and a shuffled submitter waits more often
+			pools["blocking"] = newPool(t, 2, 2, withBound(256), executor.WithPolicy(executor.Block))
+		}
+		for shape, p := range pools {
 			t.Run(name+"/"+shape, func(t *testing.T) {
 				perBatch := testing.AllocsPerRun(20, func() {
 					for range batch {
@@ -95,7 +100,7 @@ func TestQueuedTaskCostsAtMost32Bytes(t *testing.T) {
 }
 
 func TestFixedPoolRefusesOnlyAtSixteenMillionTasks(t *testing.T) {
-	if testing.Short() || raceDetectorIsOn() {
+	if testing.Short() || instrumented() {
 		t.Skip("fills a queue of 1<<24 tasks")
 	}
 	synctest.Test(t, func(t *testing.T) {

@@ -116,6 +116,21 @@ func TestUsersQueueIsToldOfCancellation(t *testing.T) {
 	})
 }
 
+func TestDetachTakesATaskOutOfAUsersQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := &sliceQueue{capacity: 4}
+		p, g := saturatedPool(t, executor.Abort, executor.WithQueue(q))
+		f := submit(t, p, returning(7))
+		run := q.tasks[0].Detach()
+		assert.Zero(t, q.Len())
+		g.open()
+		assert.EqualValues(t, 1, requireBalanced(t, p).Discarded)
+		assert.False(t, isClosed(f.Done()))
+		run()
+		assert.Equal(t, 7, valueOf(t, f))
+	})
+}
+
 var brokenQueues = map[string]struct {
 	quirkyQueue
 	panics bool
