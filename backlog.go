@@ -14,9 +14,8 @@ import (
 // A backlog is the pool's view of the accepted tasks that a Keyed or a Group holds back, and the line of
 // submitters that wait for the helper to have room.
 //
-// A held task always has a predecessor in the pool, whose release passes it on before the predecessor's
-// owner is done. So Shutdown and WaitIdle need not know of backlogs; Stats and ShutdownNow do, and a
-// backlog is registered with the pool while it holds anything.
+// A backlog is registered with the pool while it holds anything. That holds off WaitIdle and termination,
+// and lets Stats and ShutdownNow find it.
 type backlog struct {
 	pool  *Pool
 	tasks iter.Seq[*task] // yields the held tasks, under mu
@@ -95,30 +94,45 @@ func (b *backlog) holdLocked() error {
 // passOnLocked moves a held task to the pool. After ShutdownNow it reports false, and the task stays for that to collect.
 func (b *backlog) passOnLocked(t *task) bool {
 	p := b.pool
-	left := b.held.Add(-1) // first, so that Stats never counts it twice
-	jitter.Point()
-	if p.force(t, StateShutdown) != nil {
+	if b.held.Load() > 1 {
+		b.held.Add(-1) // first, so that Stats never counts it twice
+		jitter.Point()
+		if p.offer(item{Record: t}) {
+			return true
+		}
 		b.held.Add(1)
+	}
+	p.lock()
+	defer p.unlock()
+	if p.forceLocked(t, StateShutdown) != nil {
 		return false
 	}
-	if left == 0 {
-		p.lock()
-		p.backlogs.Remove(&b.node)
-		p.unlock()
-	}
+	b.dropOneLocked()
 	return true
 }
 
-// unholdLocked accounts for a task that the helper has given to a canceller, who becomes a guest.
-func (b *backlog) unholdLocked() {
+// dropOneLocked needs the pool's lock too.
+func (b *backlog) dropOneLocked() {
+	if b.held.Add(-1) == 0 {
+		b.pool.backlogs.Remove(&b.node)
+	}
+}
+
+// unholdLocked accounts for a held task that the helper is about to give to a canceller, who becomes a guest.
+// After ShutdownNow it reports false to all but that call, which must hand back every one.
+func (b *backlog) unholdLocked(collecting bool) bool {
 	p := b.pool
 	p.lock()
 	defer p.unlock()
-	p.tally.accepted++
-	p.guests++
-	if b.held.Add(-1) == 0 {
-		p.backlogs.Remove(&b.node)
+	if !collecting {
+		if p.State() >= StateStop {
+			return false
+		}
+		p.guests++
 	}
+	p.tally.accepted++
+	b.dropOneLocked()
+	return true
 }
 
 func (b *backlog) snapshot() []*task {

@@ -87,7 +87,11 @@ func (t *task) liveContext() context.Context {
 	defer x.mu.Unlock()
 	if x.live == nil {
 		x.live = new(liveContext)
-		x.live.Context, x.live.cancel = context.WithCancelCause(t.ctx)
+		parent := t.ctx
+		if t.isInterrupted() {
+			parent = context.WithoutCancel(parent) // which may have ended since, for another cause
+		}
+		x.live.Context, x.live.cancel = context.WithCancelCause(parent)
 		x.live.Done() // a channel of its own, by which follow knows it
 		all := &t.pool.interrupts
 		all.mu.Lock()
@@ -140,7 +144,7 @@ func (t *task) markReturned() {
 
 // interrupt ends t's context, unless t is over.
 func (t *task) interrupt(cause error) {
-	if t.has(returned | settled) {
+	if t.has(returned|settled) || t.ctx.Err() != nil {
 		return
 	}
 	x := t.lockExtras()

@@ -14,7 +14,7 @@ import (
 //
 // Balance. Code under the lock only changes facts. Pool.unlock then does whatever the facts call for
 // (balanceLocked), so no path can forget a wake-up. It also sums them up in the signals word, which is
-// all that the fast path reads.
+// all that the fast path reads, and bars the FIFO's head while workers must come to the lock for their tasks.
 //
 // Publish, then look. The lock holder stores the signals and then looks at the FIFO. A submitter offers,
 // or a worker polls, and then looks at the signals. Atomics are sequentially consistent, so at least one
@@ -111,7 +111,6 @@ func (p *Pool) advanceLocked(to State) bool {
 const (
 	lockBeforeOffer uint32 = 1 << iota
 	balanceAfterOffer
-	lockBeforePoll
 	balanceAfterPoll
 )
 
@@ -135,8 +134,10 @@ func (p *Pool) publishLocked() {
 	if p.blocked.wantsService() {
 		signals |= lockBeforeOffer | balanceAfterPoll
 	}
-	if p.besideQueueLocked() > 0 || workers > p.max || p.State() >= StateStop {
-		signals |= lockBeforePoll
+	// A signal would not do here: a worker that had just looked could still take a task out of turn.
+	if bar := p.besideQueueLocked() > 0 || workers > p.max || p.State() >= StateStop; bar != p.barred {
+		p.barred = bar
+		p.fifo.Bar(bar)
 	}
 	if signals != p.signals.Load() {
 		jitter.Point()

@@ -30,8 +30,11 @@ func invalid(format string, args ...any) error {
 	return fmt.Errorf("%w: %s", ErrInvalid, fmt.Sprintf(format, args...))
 }
 
-// isFull recognises admission's own answer, which is never wrapped.
-func isFull(err error) bool { return err == ErrSaturated } //nolint:errorlint // see above
+// is compares without unwrapping. Unwrap may be user code, and panics on a nil pointer in an error.
+func is(err, target error) bool { return err == target } //nolint:errorlint // see above
+
+// isFull recognises admission's own answer.
+func isFull(err error) bool { return is(err, ErrSaturated) }
 
 // PanicError is a recovered panic. It is used as a pointer: find it with [errors.As].
 type PanicError struct {

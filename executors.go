@@ -82,9 +82,9 @@ func newPool(from preset, opts []Option) (*Pool, error) {
 		p.setupCtx, p.stopSetup = context.WithCancelCause(p.labeled(context.Background()))
 	}
 	p.keepAlive = p.firstKeepAlive
-	p.signals.Store(lockBeforeOffer | balanceAfterOffer | lockBeforePoll)
+	p.signals.Store(lockBeforeOffer | balanceAfterOffer)
 	if err := p.attachObservers(); err != nil {
-		p.ShutdownNow()
+		_ = p.Close() // which cannot fail
 		return nil, err
 	}
 	return p, nil

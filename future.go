@@ -31,8 +31,8 @@ func Submit[T any](ctx context.Context, p *Pool, fn func(context.Context) (T, er
 // Get waits for the result. If ctx ends first it returns ctx's error and leaves the task alone;
 // a future that has settled answers even then.
 //
-// A task of the same pool should pass its own context. Get then runs the awaited task on the caller's
-// worker if it has not started, so that the wait cannot deadlock.
+// A task of the same pool should pass its own context, not an enclosing task's. Get then runs the awaited task
+// on the caller's worker if it has not started, so that the wait cannot deadlock.
 func (f *Future[T]) Get(ctx context.Context) (T, error) {
 	var zero T
 	if ctx == nil {

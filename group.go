@@ -2,6 +2,7 @@ package executor
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync/atomic"
 
@@ -32,14 +33,15 @@ type member struct {
 	errorTask
 	group   *Group
 	node    *list.Node[member] // set if it was ever held; guarded by backlog.mu
+	row     *row               // in the group's roster, once it is there
+	seat    uint8
 	hasSlot bool
-	joined  bool
 }
 
 // NewGroup returns an empty group whose members run on p. A nil pool is reported by Wait.
 func NewGroup(p *Pool) *Group {
 	g := new(Group)
-	g.pool, g.tasks = p, g.heldTasks
+	g.pool, g.tasks, g.members.owner = p, g.heldTasks, g
 	return g
 }
 
@@ -136,8 +138,7 @@ func (m *member) enroll() error {
 	if g.failure() != nil {
 		return context.Canceled
 	}
-	m.joined = true
-	g.members.joinLocked(&m.task)
+	m.row, m.seat = g.members.joinLocked(&m.task)
 	return nil
 }
 
@@ -173,22 +174,24 @@ func (g *Group) heldTasks(yield func(*task) bool) {
 	}
 }
 
-func (m *member) unhold() bool {
+func (m *member) unhold(collecting bool) bool {
 	g := m.group
 	g.lock()
 	defer g.unlock()
-	if m.node == nil || !m.node.Linked() {
+	if m.node == nil || !m.node.Linked() || !g.unholdLocked(collecting) {
 		return false
 	}
 	g.waiting.Remove(m.node)
-	g.unholdLocked()
 	return true
 }
 
 func (m *member) release(ending) {
 	g := m.group
 	m.fn = nil
-	if m.err != nil {
+	if m.has(stopped) && is(m.err, context.Canceled) {
+		// It races with the members that ShutdownNow hands back. The group's error is the same whichever wins.
+		g.fail(fmt.Errorf("%w: %w", ErrStopped, m.err))
+	} else if m.err != nil {
 		g.fail(m.err)
 	}
 	if !m.hasSlot {
@@ -204,8 +207,8 @@ func (m *member) release(ending) {
 }
 
 func (m *member) wake() {
-	if m.joined {
-		m.group.members.leave(m.group.signalLocked)
+	if m.row != nil {
+		m.row.leave(m.seat)
 	}
 }
 
@@ -224,6 +227,8 @@ func (m *member) announce() {
 	g.runnable = append(g.runnable, &m.task)
 	g.signalLocked()
 }
+
+func (g *Group) emptiedLocked() { g.signalLocked() }
 
 func (g *Group) signalLocked() {
 	if g.changed != nil {
@@ -249,8 +254,8 @@ func (g *Group) fail(err error) {
 }
 
 // Wait returns the group's first error, once every member that started has returned. If ctx ends first,
-// the members are cancelled and that is the error. A task of the same pool should pass its own context:
-// Wait then runs the members that have not started on the caller's worker.
+// the members are cancelled and that is the error. A task of the same pool should pass its own context,
+// not an enclosing task's. Wait then runs the members that have not started on the caller's worker.
 //
 // Call it after the calls of Go from outside the group have returned, as with a sync.WaitGroup.
 func (g *Group) Wait(ctx context.Context) error {
@@ -303,7 +308,7 @@ func (g *Group) addLender(delta int32) {
 	case lenders == 0:
 		g.runnable = nil
 	case lenders == 1 && delta > 0:
-		g.runnable = slices.Clone(g.members.tasks)
+		g.runnable = g.members.snapshotLocked()
 	}
 }
 

@@ -49,7 +49,7 @@ func InvokeAny[T any](ctx context.Context, p *Pool, fns ...func(context.Context)
 	if winner := r.winner.Load(); winner != nil {
 		return winner.value, nil
 	}
-	if err != nil && !errors.Is(err, ErrShutdown) {
+	if err != nil && !is(err, ErrShutdown) {
 		return zero, err
 	}
 	errs := make([]error, len(fns))
@@ -102,12 +102,11 @@ func invoke(ctx context.Context, p *Pool, tasks []*task) (err error) {
 	for _, t := range tasks {
 		if err == nil {
 			err = t.refusal(ctx)
-			_ = p.countRefusal(err)
 		}
 		if err == nil {
 			err = t.submitWaiting(ctx, nil)
 		} else {
-			t.refuse(err)
+			t.refuse(p.countRefusal(err))
 		}
 	}
 	for i := 0; lender != nil && i < len(tasks); i++ {

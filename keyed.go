@@ -2,7 +2,6 @@ package executor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -36,10 +35,9 @@ type keyQueue[K comparable] struct {
 
 type keyedTask[K comparable] struct {
 	contextTask
-	keyed   *Keyed[K]
-	queue   *keyQueue[K] // guarded by backlog.mu, like node
-	node    list.Node[keyedTask[K]]
-	started bool
+	keyed *Keyed[K]
+	queue *keyQueue[K] // guarded by backlog.mu, like node
+	node  list.Node[keyedTask[K]]
 }
 
 // NewKeyed returns a Keyed on p in which at most capacity tasks wait, counting all keys.
@@ -130,17 +128,9 @@ func (k *Keyed[K]) forgetIfIdleLocked(q *keyQueue[K]) {
 	}
 }
 
-func (t *keyedTask[K]) call(ctx context.Context) error {
-	t.stopWaiting()
-	return t.contextTask.call(ctx)
-}
-
 func (t *keyedTask[K]) stopWaiting() {
-	if !t.started {
-		t.started = true
-		t.keyed.left.Add(1)
-		t.keyed.madeRoom()
-	}
+	t.keyed.left.Add(1)
+	t.keyed.madeRoom()
 }
 
 func (t *keyedTask[K]) function() func(context.Context) error {
@@ -150,11 +140,10 @@ func (t *keyedTask[K]) function() func(context.Context) error {
 
 func (t *keyedTask[K]) release(how ending) {
 	if how != refused {
-		t.stopWaiting()
 		t.passKeyOn()
 	}
 	t.contextTask.release(how)
-	if how == dropped && errors.Is(t.err, ErrDiscarded) {
+	if how == dropped && is(t.err, ErrDiscarded) {
 		t.pool.report(fmt.Errorf("executor: a task of a Keyed never started: %w", t.err))
 	}
 }
@@ -175,15 +164,14 @@ func (t *keyedTask[K]) passKeyOn() {
 	k.forgetIfIdleLocked(q)
 }
 
-func (t *keyedTask[K]) unhold() bool {
+func (t *keyedTask[K]) unhold(collecting bool) bool {
 	k := t.keyed
 	k.lock()
 	defer k.unlock()
-	if !t.node.Linked() {
+	if !t.node.Linked() || !k.unholdLocked(collecting) {
 		return false
 	}
 	t.queue.held.Remove(&t.node)
 	k.forgetIfIdleLocked(t.queue)
-	k.unholdLocked()
 	return true
 }

@@ -67,6 +67,9 @@ func (t *task) tryHelp(awaited *task) helped {
 	if awaited.has(returned | settled | detached) {
 		return needless
 	}
+	if t.has(lent) {
+		return loanTaken
+	}
 	p := t.pool
 	p.lock()
 	if awaited.where == inDelay {

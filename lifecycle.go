@@ -35,7 +35,8 @@ func (p *Pool) Close() error { return p.Shutdown(context.Background()) }
 // ShutdownNow closes admission, ends the contexts of running tasks with the cause [ErrStopped], and
 // returns the tasks that no worker has taken: the queue's in its order, then those held by a [Keyed]
 // or [Group], then delayed ones. Their futures get ErrStopped; [Task.Detach] can still run them.
-// It does not wait for running tasks. Only the first call returns any.
+// It does not wait for running tasks. Only the first call returns any. The Task for a task that
+// somebody may wait for is a new one, not equal to the one that its queue was offered.
 func (p *Pool) ShutdownNow() []Task {
 	p.lock()
 	if !p.closeLocked(StateStop) {
@@ -55,16 +56,14 @@ func (p *Pool) ShutdownNow() []Task {
 	p.guests++
 	p.unlock()
 	defer p.leave()
-	defer p.interruptAll()
-
 	for _, b := range backlogs {
 		for _, t := range b.snapshot() {
-			if t.body.unhold() {
-				p.leave() // one stay covers them all
+			if t.body.unhold(true) {
 				waiting = append(waiting, t)
 			}
 		}
 	}
+	p.interruptAll()
 	var handedBack []Task
 	each(slices.Concat(waiting, delayed), func(t *task) {
 		handedBack = append(handedBack, Task{t.letGo(ErrStopped, &p.counts.canceled, false)})
@@ -143,7 +142,7 @@ func receive(ctx context.Context, done <-chan struct{}) error {
 
 // reportQuietLocked lets WaitIdle return if it may. No task is waiting, unless one has just fallen due.
 func (p *Pool) reportQuietLocked() bool {
-	if p.quiet == nil || p.busy > 0 || p.guests > 0 {
+	if p.quiet == nil || p.busy > 0 || p.guests > 0 || p.backlogs.Len() > 0 {
 		return false
 	}
 	if !p.promoteDueLocked() {
@@ -159,15 +158,22 @@ func (p *Pool) tryTerminate() {
 		return
 	}
 	p.lock()
-	over := p.goroutines == 0 && p.guests == 0 && p.delayed.Len() == 0 && !p.hasWorkLocked() &&
-		p.advanceLocked(StateTidying)
+	over := p.goroutines == 0 && p.guests == 0 && p.delayed.Len() == 0 && p.backlogs.Len() == 0 &&
+		!p.hasWorkLocked() && p.advanceLocked(StateTidying)
 	if over && p.alarm.timer != nil {
 		p.alarm.timer.Stop()
 	}
 	p.unlock()
-	if !over {
-		return
+	switch {
+	case !over:
+	case len(p.hooks.terminated) > 0:
+		go p.terminate() // the caller may be one that must not wait
+	default:
+		p.terminate()
 	}
+}
+
+func (p *Pool) terminate() {
 	defer func() {
 		p.lock()
 		p.advanceLocked(StateTerminated)
@@ -175,5 +181,6 @@ func (p *Pool) tryTerminate() {
 		p.unlock()
 	}()
 	p.stopSetup(ErrShutdown)
+	p.watchers.release()
 	each(p.hooks.terminated, func(hook func()) { p.guard(hook) })
 }

@@ -119,6 +119,9 @@ func (t *task) refusal(ctx context.Context) error {
 	return nil
 }
 
+// A task that resubmits itself to a full pool would otherwise recurse until the stack ran out.
+const maxInlineDepth = 10_000
+
 // waitForRoom admits t once the pool has room, or runs it here if ctx lends a worker.
 // Given a task to mind, it returns ErrSaturated when the caller had better attend to that one.
 func (t *task) waitForRoom(ctx context.Context, mind *task) error {
@@ -130,7 +133,11 @@ func (t *task) waitForRoom(ctx context.Context, mind *task) error {
 	in := newInbox(lender, mind)
 	defer in.close()
 	for mind == nil || !mind.has(settled) {
+		if lender != nil && lender.depth >= maxInlineDepth {
+			return p.force(t, StateRunning)
+		}
 		if lender != nil && lender.borrow() {
+			t.depth = lender.depth + 1
 			defer lender.giveBack()
 			if err := t.refusal(ctx); err != nil {
 				return err

@@ -40,6 +40,7 @@ func required(given bool, what string) error {
 }
 
 // WithName names the pool in errors, logs and metrics, and gives its workers the pprof label "pool".
+// A task that sets labels on its goroutine, as pprof.Do does, replaces those of its worker.
 func WithName(name string) Option {
 	return option(nil, func(c *config) { c.name = name })
 }

@@ -11,7 +11,13 @@ import (
 // reportedError is a crash that the error handler has had already, or was the source of.
 type reportedError struct{ error }
 
-func (e *reportedError) Unwrap() error { return e.error }
+// unmark returns the error beneath a reportedError, which is never wrapped.
+func unmark(err error) (_ error, reported bool) { //nolint:staticcheck // the error is the value here
+	if marked, ok := err.(*reportedError); ok { //nolint:errorlint // see above
+		return marked.error, true
+	}
+	return err, false
+}
 
 // protect calls user code, and sets *crash to nil, a *PanicError or ErrGoexit. It does not return after
 // Goexit or a panic of the error handler, so whatever must follow is deferred by the caller.
@@ -38,20 +44,13 @@ func caught(crash *error, value any) {
 // stack, because the handler may be any pool's and a wrapped value would reach the user's own recover.
 func raisedByHandler() bool {
 	pcs := make([]uintptr, 64)
-	for skip := 0; ; skip += len(pcs) {
-		n := runtime.Callers(skip, pcs)
-		if n == 0 {
-			return false
-		}
-		frames := runtime.CallersFrames(pcs[:n])
-		for more := true; more; {
-			var frame runtime.Frame
-			switch frame, more = frames.Next(); frame.Function {
-			case funcName(protect):
-				return false
-			case funcName((*Pool).report):
-				return true
-			}
+	for runtime.Callers(0, pcs) == len(pcs) {
+		pcs = make([]uintptr, 4*len(pcs))
+	}
+	recovers, reports := funcName(protect), funcName((*Pool).report)
+	for frames := runtime.CallersFrames(pcs); ; {
+		if frame, more := frames.Next(); !more || frame.Function == recovers || frame.Function == reports {
+			return frame.Function == reports
 		}
 	}
 }
@@ -67,10 +66,7 @@ func (p *Pool) guard(fn func()) {
 
 // report gives err, if there is one, to the error handler.
 func (p *Pool) report(err error) {
-	if err == nil {
-		return
-	}
-	if known := new(reportedError); errors.As(err, &known) {
+	if _, reported := unmark(err); reported || err == nil {
 		return
 	}
 	if p.handler != nil {
@@ -81,7 +77,9 @@ func (p *Pool) report(err error) {
 	if p.name != "" {
 		attrs = append(attrs, slog.String("pool", p.name))
 	}
-	if panicked := new(PanicError); errors.As(err, &panicked) {
+	var panicked *PanicError
+	protect(new(error), func() { errors.As(err, &panicked) }) // a user's Unwrap may panic
+	if panicked != nil {
 		attrs = append(attrs, slog.String("stack", string(panicked.Stack)))
 	}
 	slog.Error("executor: unhandled error", attrs...)

@@ -41,6 +41,7 @@ type Pool struct {
 	starting    int               // workers that are not yet set up
 	goroutines  int               // of workers, those that are retiring included
 	guests      int               // owners of a task that are not workers
+	barred      bool              // the FIFO's head is
 	toWake      *worker
 	workerIDs   int
 	setupGaveUp bool // set-up has failed since shutdown
@@ -220,6 +221,10 @@ func (p *Pool) force(t *task, latest State) error {
 	}
 	p.lock()
 	defer p.unlock()
+	return p.forceLocked(t, latest)
+}
+
+func (p *Pool) forceLocked(t *task, latest State) error {
 	if p.State() > latest {
 		return ErrShutdown
 	}

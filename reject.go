@@ -2,7 +2,6 @@ package executor
 
 import (
 	"context"
-	"errors"
 )
 
 // A Policy decides about a task for which the pool has no room. It runs on the submitter's goroutine,
@@ -38,7 +37,8 @@ func DiscardOldest(p *Pool, t Task) error { return p.dispose(t, (*task).displace
 
 // Block waits for room, until the task's context ends (its error) or the pool shuts down ([ErrShutdown]).
 // A task of the same pool that submits with its own context runs the new task itself instead,
-// so that it cannot deadlock.
+// so that it cannot deadlock. To spare the stack, a task that 10,000 such calls enclose
+// waits beside the queue.
 func Block(p *Pool, t Task) error {
 	return p.dispose(t, func(t *task) error { return t.waitForRoom(t.submittedContext(), nil) })
 }
@@ -184,7 +184,7 @@ func (t *task) displace() error {
 
 // countRefusal counts a submission that failed because the pool has shut down.
 func (p *Pool) countRefusal(err error) error {
-	if err != nil && errors.Is(err, ErrShutdown) {
+	if is(err, ErrShutdown) {
 		p.counts.rejected.Add(1)
 	}
 	return err

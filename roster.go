@@ -1,71 +1,90 @@
 package executor
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/list"
 )
 
 // A roster lists tasks so that they can be cancelled together, and notices when none is left.
-// Leaving is one atomic add, which keeps workers off the submitter's lock: the entries of tasks that
-// are over stay until enough have left to be worth a sweep.
+// Tasks sit in rows, and only the last to leave a row takes the lock, which keeps workers off it.
 type roster struct {
-	mu     sync.Mutex
-	tasks  []*task
-	joined uint64
-	_      cacheLine
-
-	left    atomic.Uint64
-	sweepAt atomic.Uint64 // never above joined, unless the roster is empty
+	mu    sync.Mutex
+	rows  list.List[row] // none is empty
+	spare *row           // the last that emptied
+	owner interface{ emptiedLocked() }
 }
 
-// This many entries of finished tasks may always linger.
-const sweepSlack = 128
+// Rows double in length, so that a roster of one task is small.
+const maxRowLength = 128
 
-func (r *roster) joinLocked(t *task) {
-	r.tasks = append(r.tasks, t)
-	r.joined++
+type row struct {
+	roster *roster
+	seats  []atomic.Pointer[task]
+	node   list.Node[row]
+	taken  atomic.Int32 // written under roster.mu
+	left   atomic.Int32
 }
 
-func (r *roster) emptyLocked() bool { return r.joined == r.left.Load() }
+// joinLocked returns t's row and its seat there.
+func (r *roster) joinLocked(t *task) (*row, uint8) {
+	last := r.rows.Back()
+	if last == nil || int(last.taken.Load()) == len(last.seats) {
+		length := 1
+		if last != nil {
+			length = min(2*len(last.seats), maxRowLength)
+		}
+		if last, r.spare = r.spare, nil; last == nil || len(last.seats) < length {
+			last = &row{roster: r, seats: make([]atomic.Pointer[task], length)}
+		}
+		r.rows.PushBack(&last.node, last)
+	}
+	seat := last.taken.Add(1) - 1
+	last.seats[seat].Store(t)
+	return last, uint8(seat)
+}
 
-// leave calls emptied, under the lock, if it finds the roster empty. The last to leave always does.
-func (r *roster) leave(emptied func()) {
-	left := r.left.Add(1)
+func (r *roster) emptyLocked() bool { return r.rows.Len() == 0 }
+
+// leave tells the roster's owner if that was its last task.
+func (w *row) leave(seat uint8) {
+	w.seats[seat].Store(nil)
+	left := w.left.Add(1)
 	jitter.Point()
-	if left < r.sweepAt.Load() {
+	if left != w.taken.Load() {
 		return
 	}
+	jitter.Point()
+	r := w.roster
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	// Look again after each change of the mark: others may have passed it while they saw the old one.
-	for left = r.left.Load(); left >= r.sweepAt.Load(); left = r.left.Load() {
-		remaining := r.joined - left
-		jitter.Point()
-		r.sweepAt.Store(left + max(1, remaining/2, min(remaining, sweepSlack)))
-		r.sweepLocked(remaining)
-		if remaining == 0 {
-			emptied()
-		}
+	if !w.node.Linked() || w.left.Load() != w.taken.Load() {
+		return // another has joined meanwhile, and has seen to the row or will
 	}
-}
-
-func (r *roster) sweepLocked(remaining uint64) {
-	if remaining == 0 {
-		clear(r.tasks)
-		r.tasks = r.tasks[:0]
-	} else {
-		r.tasks = slices.DeleteFunc(r.tasks, func(t *task) bool { return t.has(returned | settled | detached) })
-	}
-	if cap(r.tasks) > 8*max(len(r.tasks), sweepSlack) {
-		r.tasks = append([]*task(nil), r.tasks...)
+	r.rows.Remove(&w.node)
+	w.taken.Store(0)
+	w.left.Store(0)
+	r.spare = w
+	if r.emptyLocked() {
+		r.owner.emptiedLocked()
 	}
 }
 
 func (r *roster) snapshot() []*task {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return slices.Clone(r.tasks)
+	return r.snapshotLocked()
+}
+
+func (r *roster) snapshotLocked() (tasks []*task) {
+	for w := range r.rows.All() {
+		for seat := range w.taken.Load() {
+			if t := w.seats[seat].Load(); t != nil {
+				tasks = append(tasks, t)
+			}
+		}
+	}
+	return tasks
 }

@@ -88,12 +88,15 @@ func (p *Pool) trySetup(s *workerSetup) bool {
 // backOff deals with the last attempt's failure, if it had one, and reports false if the worker retired.
 func (p *Pool) backOff(w *worker) bool {
 	s := w.setup
-	err := s.failure
+	err, reported := unmark(s.failure)
 	if err == nil {
 		return true
 	}
+	if !reported {
+		s.failure = &reportedError{err} // in case the handler ends this goroutine
+		p.report(fmt.Errorf("executor: setting up worker %d: %w", s.id, err))
+	}
 	s.failure = nil
-	p.report(fmt.Errorf("executor: setting up worker %d: %w", s.id, err))
 	if p.State() != StateRunning {
 		return p.giveUp(w, err)
 	}

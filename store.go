@@ -146,6 +146,7 @@ type userStore struct {
 	treeStore
 	pool       *Pool
 	queue      Queue
+	longest    int
 	complained bool
 }
 
@@ -155,6 +156,7 @@ func (s *userStore) offer(it item) (ok bool) {
 	if ok {
 		t.ticket = s.offers
 		s.add(ordered.Key{Seq: t.ticket}, t)
+		s.longest = max(s.longest, s.len())
 	}
 	return ok
 }
@@ -187,7 +189,9 @@ func (s *userStore) remove(t *task) bool {
 }
 
 func (s *userStore) evict(*task) item { return s.poll() }
-func (s *userStore) picky() bool      { return true }
+
+// A queue that is as long as it has ever been is most likely just full, and not worth offering every blocked task.
+func (s *userStore) picky() bool { return s.len() < s.longest }
 
 func (s *userStore) oldest() *task {
 	_, t := s.tasks.First()

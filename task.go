@@ -2,7 +2,6 @@ package executor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -15,17 +14,19 @@ import (
 // A task is the record of one submission. It is embedded in a body, which holds the function,
 // and it doubles as the function's context, so that a submission is one allocation.
 type task struct {
-	state  atomic.Uint32
-	where  place // guarded by Pool.mu, like key and ticket
-	loud   bool  // its error goes to the handler
-	slot   fifo.Slot[task]
-	pool   *Pool
-	ctx    context.Context // what it was submitted with; see follow
-	body   body
-	extras atomic.Pointer[extras]
+	state       atomic.Uint32
+	where       place // guarded by Pool.mu, like key and ticket
+	loud        bool  // its error goes to the handler
+	watchedSeat uint8
+	depth       uint16 // how many submissions are running their task beneath it
+	slot        fifo.Slot[task]
+	pool        *Pool
+	ctx         context.Context // what it was submitted with; see follow
+	body        body
+	extras      atomic.Pointer[extras]
 
 	// Its owner's.
-	watcher *watcher
+	watched *row
 	front   *overlay
 	err     error
 
@@ -72,13 +73,17 @@ type body interface {
 	wake()
 	// announce tells waiters that they could now run the task. It may run under the pool's lock.
 	announce()
-	// unhold takes the task out of a helper's backlog. If it was there, the caller owns it and is a guest.
-	unhold() bool
+	// unhold takes the task out of a helper's backlog. If it was there, the caller owns it, and is a guest
+	// unless it is collecting for ShutdownNow.
+	unhold(collecting bool) bool
+	// stopWaiting is called as the task starts or is dropped, before any hook.
+	stopWaiting()
 }
 
-func (t *task) wake()        {}
-func (t *task) announce()    {}
-func (t *task) unhold() bool { return false }
+func (t *task) wake()            {}
+func (t *task) announce()        {}
+func (t *task) unhold(bool) bool { return false }
+func (t *task) stopWaiting()     {}
 
 // init readies t for submission with ctx, and returns ctx's error if that is too late.
 func (t *task) init(ctx context.Context, p *Pool, b body, opts []TaskOption) (err error) {
@@ -134,6 +139,7 @@ func (t *task) run(front *overlay) {
 		return
 	}
 	t.unwatch()
+	t.body.stopWaiting()
 	t.front = front
 	var started time.Duration
 	crash := errHookLeft
@@ -153,10 +159,7 @@ func (t *task) finish(crash error, started time.Duration, inCare bool) {
 	t.markReturned()
 	defer t.body.release(ran)
 	if crash != nil {
-		t.err = crash
-		if known := new(reportedError); errors.As(crash, &known) {
-			t.err = known.error
-		}
+		t.err, _ = unmark(crash)
 		if inCare {
 			p.counts.panicked.Add(1)
 		}
@@ -202,6 +205,7 @@ func (t *task) drop(err error, count *atomic.Uint64) {
 	t.err = err
 	defer t.body.release(dropped)
 	t.unwatch()
+	t.body.stopWaiting()
 	count.Add(1)
 	t.afterDrop(err)
 }
@@ -312,7 +316,7 @@ func (t *contextTask) release(how ending) {
 		return
 	}
 	// No future will tell, and a request's context ending early is the commonest way to lose work.
-	if ended := t.ctx.Err(); ended != nil && errors.Is(t.err, ended) && t.pool.toldOfCancel.CompareAndSwap(false, true) {
+	if ended := t.ctx.Err(); ended != nil && is(t.err, ended) && t.pool.toldOfCancel.CompareAndSwap(false, true) {
 		t.pool.report(fmt.Errorf("executor: a task never started, because its context ended while it waited: %w "+
 			"(use context.WithoutCancel for work that must outlive its context; this is reported once per pool)", ended))
 	}

@@ -92,7 +92,7 @@ func (t *task) withdraw() bool {
 		return false
 	}
 	// The backlog comes first, since tasks only move from there to the pool.
-	if t.body.unhold() {
+	if t.body.unhold(false) {
 		return true
 	}
 	p := t.pool

@@ -8,19 +8,22 @@ import (
 	"github.com/executor/executor/internal/shrinkmap"
 )
 
-// A watcher drops the waiting tasks whose contexts share one Done channel, when that closes.
-// It lasts only while there are such tasks.
+// A watcher drops the waiting tasks whose contexts share one Done channel, when that closes. It lasts while
+// there are such tasks, or while it is the pool's latest: the next submission most likely needs it again.
 type watcher struct {
 	roster
-	done   <-chan struct{}
-	stop   func() bool
-	closed bool // guarded by roster.mu
+	all  *watchers
+	done <-chan struct{}
+
+	// Guarded by roster.mu.
+	stop   func() bool // nil once it is closed
+	latest bool
 }
 
 type watchers struct {
-	last atomic.Pointer[watcher] // spares most submissions the lock and the map
+	latest atomic.Pointer[watcher]
 
-	mu     sync.Mutex
+	mu     sync.Mutex // taken after a roster's
 	byDone shrinkmap.Map[<-chan struct{}, *watcher]
 }
 
@@ -30,55 +33,85 @@ func (t *task) watch() {
 	}
 }
 
+// unwatch is called by t's owner once t no longer waits.
+func (t *task) unwatch() {
+	if row := t.watched; row != nil {
+		t.watched = nil
+		row.leave(t.watchedSeat)
+	}
+}
+
 func (ws *watchers) add(t *task, done <-chan struct{}) {
-	if w := ws.last.Load(); w != nil && w.done == done && w.join(t) {
+	if w := ws.latest.Load(); w != nil && w.done == done && w.join(t) {
 		return
 	}
 	ws.mu.Lock()
-	defer ws.mu.Unlock()
 	w := ws.byDone.Get(done)
+	ws.mu.Unlock()
 	if w == nil || !w.join(t) {
-		w = &watcher{done: done}
-		w.join(t)
-		w.stop = context.AfterFunc(t.ctx, w.fire)
-		ws.byDone.Set(done, w)
+		w = ws.open(t, done)
 	}
-	ws.last.Store(w)
+	w.setLatest(true)
+	if previous := ws.latest.Swap(w); previous != w {
+		previous.setLatest(false)
+	}
+	if t.pool.State() != StateRunning { // termination may have passed, and nobody else would close it
+		ws.release()
+	}
 }
+
+// open makes a watcher for t. Submitters that race may each make one for a channel, which does no harm.
+func (ws *watchers) open(t *task, done <-chan struct{}) *watcher {
+	w := &watcher{all: ws, done: done}
+	w.owner = w
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	t.watched, t.watchedSeat = w.joinLocked(t)
+	w.stop = context.AfterFunc(t.ctx, w.fire)
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	ws.byDone.Set(done, w)
+	return w
+}
+
+// release lets the latest watcher close like any other.
+func (ws *watchers) release() { ws.latest.Swap(nil).setLatest(false) }
 
 func (w *watcher) join(t *task) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if !w.closed {
-		w.joinLocked(t)
-		t.watcher = w
+	if w.stop != nil {
+		t.watched, t.watchedSeat = w.joinLocked(t)
 	}
-	return !w.closed
+	return w.stop != nil
+}
+
+func (w *watcher) setLatest(latest bool) {
+	if w == nil {
+		return
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.latest = latest; w.emptyLocked() {
+		w.emptiedLocked()
+	}
 }
 
 func (w *watcher) fire() {
+	w.setLatest(false)
 	each(w.snapshot(), func(t *task) { t.cancelWaiting(t.doom()) })
 }
 
-// unwatch is called by t's owner once t no longer waits.
-func (t *task) unwatch() {
-	if t.watcher != nil {
-		t.pool.watchers.remove(t)
-	}
-}
-
-func (ws *watchers) remove(t *task) {
-	w, wasLast := t.watcher, false
-	t.watcher = nil
-	w.leave(func() { w.closed, wasLast = true, true })
-	if !wasLast {
+func (w *watcher) emptiedLocked() {
+	if w.latest || w.stop == nil {
 		return
 	}
 	w.stop()
+	w.stop = nil
+	ws := w.all
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	if ws.byDone.Get(w.done) == w {
 		ws.byDone.Delete(w.done)
 	}
-	ws.last.CompareAndSwap(w, nil)
 }

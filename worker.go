@@ -146,8 +146,8 @@ func (w *worker) noteEnding() {
 
 // getTask returns the worker's next task, waiting for one if need be, or none when it is to exit.
 func (p *Pool) getTask(w *worker) item {
-	if w.last == lastCounts && !p.signaled(lockBeforePoll) {
-		if it := polled(p.fifo.Poll()); !it.None() {
+	if w.last == lastCounts && p.fifo != nil {
+		if it := polled(p.fifo.TryPoll()); !it.None() {
 			if p.signaled(balanceAfterPoll) {
 				p.balance()
 			}

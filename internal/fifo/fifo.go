@@ -9,6 +9,7 @@
 // removal. Remove leaves a tombstone and sets the head's frozen bit, which defeats the CAS of any
 // consumer under way and sends the others to the mutex until the head has passed the last tombstone.
 // So an entry goes either to Poll or to Remove, and the length is exact under the mutex.
+// The barred bit likewise defeats TryPoll, which leaves the entries to those who call Poll.
 // Letting consumers skip tombstones on their own was turned down: for a moment the entry would count
 // as gone twice, and a producer could exceed the capacity.
 package fifo
@@ -24,7 +25,7 @@ import (
 // A word is a position, which wraps around, above eight bits of flags:
 //
 //	tail: | position: 56 | epoch: 7 | closed: 1 |
-//	head: | position: 56 | unused: 7 | frozen: 1 |
+//	head: | position: 56 | unused: 6 | barred: 1 | frozen: 1 |
 const (
 	flagBits = 8
 	step     = 1 << flagBits
@@ -34,6 +35,7 @@ const (
 	epochUnit = 2
 	epochMask = flags &^ closed
 	frozen    = 1
+	barred    = 2
 
 	// SegmentSize is the number of cells allocated at a time.
 	SegmentSize = 256
@@ -191,16 +193,33 @@ func (q *Queue[R]) growLocked(last *segment[R], tail uint64) *segment[R] {
 
 // Poll takes the first entry, and finds none only if the queue is empty: when a producer has won the
 // first position and not yet written it, Poll yields until it has.
-func (q *Queue[R]) Poll() Entry[R] {
+func (q *Queue[R]) Poll() Entry[R] { return q.poll(0) }
+
+// TryPoll is Poll, but takes nothing while the queue is barred.
+func (q *Queue[R]) TryPoll() Entry[R] { return q.poll(barred) }
+
+// Bar says whether TryPoll may take entries from now on, even in a call that is under way.
+func (q *Queue[R]) Bar(on bool) {
+	if on {
+		q.head.Or(barred)
+	} else {
+		q.head.And(^uint64(barred))
+	}
+}
+
+func (q *Queue[R]) poll(stopAt uint64) Entry[R] {
 	for {
 		head := q.head.Load()
+		if head&stopAt != 0 {
+			return Entry[R]{}
+		}
 		jitter.Point()
 		seg := q.headSeg.Load()
-		if head&frozen != 0 || seg == nil || seg.end == head {
+		if head&frozen != 0 || seg == nil || seg.end == position(head) {
 			if q.Empty() {
 				return Entry[R]{}
 			}
-			if e := q.pollSlow(); !e.None() {
+			if e := q.pollSlow(stopAt); !e.None() {
 				return e
 			}
 		} else {
@@ -214,7 +233,7 @@ func (q *Queue[R]) Poll() Entry[R] {
 			if q.head.Load() != head {
 				continue
 			}
-			if position(q.tail.Load()) == head {
+			if distance(head, q.tail.Load()) == 0 {
 				return Entry[R]{}
 			}
 			if c.record.Load() != nil {
@@ -225,14 +244,13 @@ func (q *Queue[R]) Poll() Entry[R] {
 	}
 }
 
-func (q *Queue[R]) pollSlow() (e Entry[R]) {
+func (q *Queue[R]) pollSlow(stopAt uint64) (e Entry[R]) {
 	q.freeze()
 	defer q.thaw()
 	q.skipLocked()
-	if head, seg := q.head.Load(), q.headSeg.Load(); seg.end != position(head) {
+	if head, seg := q.head.Load(), q.headSeg.Load(); head&stopAt == 0 && seg.end != position(head) {
 		c := &seg.cells[index(head)]
-		if record := c.record.Load(); record != nil {
-			q.head.Add(step)
+		if record := c.record.Load(); record != nil && q.head.CompareAndSwap(head, head+step) {
 			e = q.take(c, record)
 		}
 	}
@@ -287,7 +305,7 @@ func (q *Queue[R]) skipLocked() {
 	jitter.Point()
 	if head != from {
 		q.dead -= distance(from, head)
-		q.head.Store(head | frozen)
+		q.head.Add(head - from)
 	}
 }
 
