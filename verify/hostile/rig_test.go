@@ -1,0 +1,229 @@
+package hostile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/executor/executor"
+	"github.com/executor/executor/verify/internal/rounds"
+)
+
+// A rig is one round's pool and ledger. Only the round's own goroutine plans: it alone uses rng and
+// adds entries.
+type rig struct {
+	shape
+	t         *testing.T
+	rng       *rand.Rand
+	pool      *executor.Pool
+	scheduler *executor.ScheduledPool
+	entries   []*entry
+	calm      bool // whether callers and tasks leave all the yielding to the pool
+
+	actors       atomic.Int32 // goroutines of race that have not finished
+	running      atomic.Int32 // tasks that occupy a worker
+	ceiling      atomic.Int32 // the most that running may reach
+	onCallers    atomic.Int32 // calls of CallerRuns in progress
+	runningLoose atomic.Bool
+	racing       atomic.Bool // InvokeAny has been called, so the descendants of its losers may be cancelled
+
+	closing, closed   atomic.Bool // a shutdown has been called; it has closed admission
+	stopping, stopped atomic.Bool // the same for ShutdownNow
+
+	rejections, withdrawals, handedBack atomic.Uint64
+	before, after, dropped, terminated  atomic.Uint64 // calls of hooks
+	setUps, cleanUps, crashReports      atomic.Uint64
+
+	mu    sync.Mutex
+	loose []func() // of detached tasks
+}
+
+// inRounds plays n rounds, each on a new pool in a bubble of its own, and closes the pool after each.
+func inRounds(t *testing.T, n int, newShape func(*rand.Rand) shape, round func(*rig)) {
+	rounds.Run(t, n, func(t *testing.T, rng *rand.Rand) {
+		synctest.Test(t, func(t *testing.T) {
+			r := &rig{shape: newShape(rng), t: t, rng: rng, calm: rng.IntN(3) == 0}
+			defer func() {
+				if t.Failed() {
+					t.Logf("pool: %+v", r.shape)
+				}
+			}()
+			r.open()
+			round(r)
+			r.finish()
+		})
+	})
+}
+
+func (r *rig) open() {
+	r.ceiling.Store(int32(r.max))
+	opts := []executor.Option{executor.WithQueue(r.newQueue()), executor.WithKeepAlive(r.keepAlive), executor.WithErrorHandler(r.handle)}
+	add := func(wanted bool, opt executor.Option) {
+		if wanted {
+			opts = append(opts, opt)
+		}
+	}
+	count := func(calls *atomic.Uint64) func(executor.TaskInfo) { return func(executor.TaskInfo) { calls.Add(1) } }
+	add(r.policy != abort, executor.WithPolicy(r.decide))
+	add(r.coreTimeout, executor.WithCoreTimeout())
+	add(r.growFirst, executor.WithGrowFirst())
+	add(r.setup, executor.WithWorkerSetup(r.setUp))
+	add(r.hooks, executor.WithHooks(executor.Hooks{BeforeExecute: count(&r.before), AfterExecute: count(&r.after), Dropped: count(&r.dropped)}))
+	add(true, executor.WithHooks(executor.Hooks{Terminated: r.onTerminated}))
+	var err error
+	if r.scheduled {
+		r.scheduler, err = executor.NewScheduled(r.max, opts...)
+		require.NoError(r.t, err)
+		r.pool = r.scheduler.Pool
+		err = r.pool.Resize(r.core, r.max)
+	} else {
+		r.pool, err = executor.New(r.core, r.max, opts...)
+	}
+	require.NoError(r.t, err)
+}
+
+func (r *rig) decide(p *executor.Pool, t executor.Task) error {
+	switch r.policy {
+	case callerRuns:
+		r.onCallers.Add(1)
+		defer r.onCallers.Add(-1)
+		defer r.vacate()()
+		return executor.CallerRuns(p, t)
+	case discard:
+		return executor.Discard(p, t)
+	case discardOldest:
+		return executor.DiscardOldest(p, t)
+	case detach:
+		r.keep(t)
+		return nil
+	}
+	return executor.Block(p, t)
+}
+
+func (r *rig) mayDiscard() bool {
+	return r.policy == discard || r.policy == discardOldest || r.policy == detach
+}
+
+func (r *rig) keep(t executor.Task) {
+	run := t.Detach()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.loose = append(r.loose, run)
+}
+
+func (r *rig) setUp(ctx context.Context, id int) (context.Context, func(), error) {
+	r.setUps.Add(1)
+	rounds.Yield(id % 3)
+	return ctx, func() { rounds.Yield(id % 2); r.cleanUps.Add(1) }, nil
+}
+
+func (r *rig) handle(err error) {
+	switch panicked := new(executor.PanicError); {
+	case errors.As(err, &panicked) && !errors.Is(err, errTask):
+		r.errorf("a panic that no task planned: %v\n%s", err, panicked.Stack)
+	case errors.As(err, &panicked), errors.Is(err, executor.ErrGoexit):
+		r.crashReports.Add(1)
+	case errors.Is(err, errTask), errors.Is(err, context.Canceled), errors.Is(err, executor.ErrDiscarded):
+	default:
+		r.errorf("the error handler got %v", err)
+	}
+}
+
+func (r *rig) onTerminated() {
+	r.terminated.Add(1)
+	if r.running.Load() > 0 || r.setUps.Load() != r.cleanUps.Load() {
+		r.errorf("the pool terminated with %d tasks running, %d set-ups and %d clean-ups", r.running.Load(), r.setUps.Load(), r.cleanUps.Load())
+	}
+}
+
+func (r *rig) occupy() {
+	if running, ceiling := r.running.Add(1), r.ceiling.Load(); running > ceiling {
+		r.errorf("%d tasks ran at once on at most %d workers", running, ceiling)
+	}
+}
+
+// vacate allows for a task that the caller may run on its own goroutine, until the result is called.
+func (r *rig) vacate() (undo func()) {
+	r.running.Add(-1)
+	return func() { r.running.Add(1) }
+}
+
+// errorf may be called from any goroutine.
+func (r *rig) errorf(format string, args ...any) {
+	r.t.Helper()
+	r.t.Errorf(format, args...)
+}
+
+// must ends the round unless ok. It is for the round's own goroutine.
+func (r *rig) must(ok bool, format string, args ...any) {
+	if !ok {
+		r.t.Helper()
+		r.t.Fatalf("%s\nledger: %+v\nstats: %+v", fmt.Sprintf(format, args...), r.tally(), r.pool.Stats())
+	}
+}
+
+func (r *rig) someYields() int {
+	if r.calm {
+		return 0
+	}
+	return rounds.Pick(r.rng, 0, 0, 0, 1, 2, r.rng.IntN(12))
+}
+
+// A script is what one goroutine does, in order.
+type script []func()
+
+// race starts a goroutine for each script.
+func (r *rig) race(scripts ...script) {
+	r.rng.Shuffle(len(scripts), func(i, j int) { scripts[i], scripts[j] = scripts[j], scripts[i] })
+	for _, steps := range scripts {
+		yields := make([]int, len(steps))
+		for i := range yields {
+			yields[i] = r.someYields()
+		}
+		r.actors.Add(1)
+		go func() {
+			defer r.actors.Add(-1)
+			for i, step := range steps {
+				rounds.Yield(yields[i])
+				step()
+			}
+		}()
+	}
+}
+
+// shutDown begins a shutdown, and does not wait.
+func (r *rig) shutDown() {
+	ended, cancel := context.WithCancel(context.Background())
+	cancel()
+	r.closing.Store(true)
+	_ = r.pool.Shutdown(ended)
+	r.closed.Store(true)
+}
+
+func (r *rig) stop() {
+	r.closing.Store(true)
+	r.stopping.Store(true)
+	for _, t := range r.pool.ShutdownNow() {
+		r.handedBack.Add(1)
+		r.keep(t)
+	}
+	r.closed.Store(true)
+	r.stopped.Store(true)
+}
+
+// maybeShutdown returns, for one round in three, a script that ends the pool in the midst of the others.
+func (r *rig) maybeShutdown() script {
+	yields := r.rng.IntN(40)
+	end := rounds.Pick(r.rng, r.shutDown, r.stop)
+	if r.rng.IntN(3) > 0 {
+		return nil
+	}
+	return script{func() { rounds.Yield(yields) }, end}
+}

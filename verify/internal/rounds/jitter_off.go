@@ -1,0 +1,5 @@
+//go:build !jitter
+
+package rounds
+
+func seedJitter(uint32) {}
