@@ -1,0 +1,265 @@
+package fifo
+
+import (
+	"math"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"testing"
+	"weak"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// These tests use one goroutine. The module verify checks the queue under concurrency.
+
+type record struct {
+	slot Slot[record]
+}
+
+func offer(q *Queue[record], r *record) bool { return q.Offer(Entry[record]{Record: r}, &r.slot) }
+
+func remove(q *Queue[record], r *record) bool { return q.Remove(r, &r.slot) }
+
+func poll(q *Queue[record]) *record {
+	r := q.Poll().Record
+	if r != nil {
+		r.slot.Clear()
+	}
+	return r
+}
+
+func fill(t *testing.T, q *Queue[record], n int) []*record {
+	records := make([]*record, n)
+	for i := range records {
+		records[i] = new(record)
+		require.True(t, offer(q, records[i]))
+	}
+	return records
+}
+
+func removeAll(t *testing.T, q *Queue[record], records []*record) {
+	for _, r := range records {
+		require.True(t, remove(q, r))
+	}
+}
+
+func drain(t *testing.T, q *Queue[record], want ...*record) {
+	for _, r := range want {
+		require.Same(t, r, poll(q))
+	}
+	require.True(t, q.Poll().None())
+	require.True(t, q.Empty())
+}
+
+func segments(q *Queue[record]) (all []weak.Pointer[segment[record]]) {
+	for seg := q.headSeg.Load(); seg != nil; seg = seg.next {
+		all = append(all, weak.Make(seg))
+	}
+	return all
+}
+
+func alive[T any](pointers ...weak.Pointer[T]) int {
+	runtime.GC()
+	return len(slices.DeleteFunc(slices.Clone(pointers), func(p weak.Pointer[T]) bool { return p.Value() == nil }))
+}
+
+func TestNewQueueIsEmptyAndHasNoSegment(t *testing.T) {
+	q := New[record](math.MaxInt, 0)
+	drain(t, q)
+	assert.Nil(t, q.Peek())
+	assert.Zero(t, q.Len())
+	assert.False(t, remove(q, new(record)))
+	assert.Empty(t, segments(q))
+	assert.EqualValues(t, min(math.MaxInt, maxCapacity), q.Capacity())
+}
+
+func TestCapacityIsExact(t *testing.T) {
+	for _, capacity := range []int{0, 1, SegmentSize - 1, SegmentSize, SegmentSize + 1, 3 * SegmentSize} {
+		q := New[record](capacity, 0)
+		for range 3 {
+			records := fill(t, q, capacity)
+			assert.False(t, offer(q, new(record)))
+			assert.Equal(t, capacity, q.Len())
+			drain(t, q, records...)
+		}
+	}
+}
+
+func TestShrinkingTakesBackRoomAndKeepsEntries(t *testing.T) {
+	q := New[record](10, 0)
+	records := fill(t, q, 3)
+	q.SetCapacity(2)
+	for _, r := range records[:2] {
+		assert.False(t, offer(q, new(record)))
+		assert.Same(t, r, poll(q))
+	}
+	drain(t, q, records[2], fill(t, q, 1)[0])
+}
+
+func TestClosedQueueRefusesButStillGives(t *testing.T) {
+	q := New[record](10, 0)
+	records := fill(t, q, 3)
+	q.Close()
+	for range 2 * epochMask { // the epoch shares the word, and wraps
+		q.SetCapacity(20)
+		require.False(t, offer(q, new(record)))
+	}
+	assert.True(t, remove(q, records[1]))
+	drain(t, q, records[0], records[2])
+}
+
+func TestBarStopsOnlyTryPoll(t *testing.T) {
+	q := New[record](10, SegmentSize-2)
+	records := fill(t, q, 5)
+	q.Bar(true)
+	for _, r := range records[:2] { // and again at the end of the segment
+		assert.True(t, q.TryPoll().None())
+		assert.Same(t, r, poll(q))
+	}
+	assert.True(t, q.TryPoll().None())
+	assert.True(t, remove(q, records[2]))
+	assert.True(t, q.TryPoll().None())
+	q.Bar(false)
+	assert.Same(t, records[3], q.TryPoll().Record)
+	drain(t, q, records[4])
+}
+
+func TestFunctionsKeepTheirTurnAndHideFromPeek(t *testing.T) {
+	q := New[record](10, 0)
+	called := false
+	first := fill(t, q, 1)[0]
+	require.True(t, q.Offer(Entry[record]{Func: func() { called = true }}, nil))
+	last := fill(t, q, 1)[0]
+
+	assert.Same(t, first, q.Peek())
+	assert.True(t, remove(q, first))
+	assert.Nil(t, q.Peek())
+	q.Poll().Func()
+	assert.True(t, called)
+	assert.Same(t, last, q.Peek())
+	drain(t, q, last)
+}
+
+func TestRemoveFindsOnlyWhatWaitsInThisQueue(t *testing.T) {
+	q, other := New[record](10, 0), New[record](10, 0)
+	records := fill(t, q, 3)
+	fill(t, other, 3)
+	assert.False(t, remove(other, records[1]))
+	assert.False(t, q.Remove(records[2], &records[1].slot))
+	assert.Same(t, records[0], q.Poll().Record)
+	assert.False(t, remove(q, records[0]), "polled, with its slot not yet cleared")
+	assert.True(t, remove(q, records[1]))
+	assert.False(t, remove(q, records[1]))
+	drain(t, q, records[2])
+}
+
+func TestDeadSegmentsAreUnlinked(t *testing.T) {
+	for name, reorder := range map[string]func([]*record){"forwards": func([]*record) {}, "backwards": slices.Reverse[[]*record]} {
+		t.Run(name, func(t *testing.T) {
+			q := New[record](math.MaxInt, 0)
+			records := fill(t, q, 10*SegmentSize)
+			before := segments(q)
+			middle := records[1 : len(records)-1]
+			reorder(middle)
+			removeAll(t, q, middle)
+			assert.Equal(t, 2, alive(before...))
+			assert.Equal(t, 2, q.Len())
+			drain(t, q, records[0], records[len(records)-1])
+			runtime.KeepAlive(records)
+		})
+	}
+}
+
+func TestChurnBehindAStuckHeadKeepsTwoSegments(t *testing.T) {
+	q := New[record](2, 0)
+	first := fill(t, q, 1)[0]
+	for range 10 * SegmentSize {
+		removeAll(t, q, fill(t, q, 1))
+	}
+	assert.Len(t, segments(q), 2)
+	drain(t, q, first)
+}
+
+func TestSpentSegmentsAreFreedWhileTheirRecordsLive(t *testing.T) {
+	q := New[record](math.MaxInt, 0)
+	records := fill(t, q, 10*SegmentSize)
+	before := segments(q)
+	drain(t, q, records...)
+	assert.Equal(t, 1, alive(before...))
+	runtime.KeepAlive(q)
+	runtime.KeepAlive(records)
+}
+
+func TestCellsLetGoOfWhatHasLeft(t *testing.T) {
+	q := New[record](10, 0)
+	offerWeakly := func(asFunc bool) weak.Pointer[record] {
+		r := new(record)
+		if asFunc {
+			require.True(t, q.Offer(Entry[record]{Func: func() { r.slot.Clear() }}, nil))
+		} else {
+			require.True(t, offer(q, r))
+		}
+		return weak.Make(r)
+	}
+	polled, captured, waiting, removed := offerWeakly(false), offerWeakly(true), offerWeakly(false), offerWeakly(false)
+	poll(q)
+	poll(q)
+	require.True(t, remove(q, removed.Value()))
+	assert.Zero(t, alive(polled, captured, removed))
+	assert.Equal(t, 1, alive(waiting))
+	runtime.KeepAlive(q)
+}
+
+func TestAllocatesOnlySegments(t *testing.T) {
+	q := New[record](1, 0)
+	fn := func() {}
+	assert.Equal(t, 1.0, testing.AllocsPerRun(10, func() {
+		for range SegmentSize {
+			q.Offer(Entry[record]{Func: fn}, nil)
+			q.Poll()
+		}
+	}))
+}
+
+func TestBehavesAsASlice(t *testing.T) {
+	const positions = 1 << (64 - flagBits)
+	for _, start := range []uint64{0, 7, 1<<32 - 300, positions/2 - 300, positions - 300} {
+		rng := rand.New(rand.NewPCG(1, start))
+		capacity := 4 * SegmentSize
+		q := New[record](capacity, start)
+		var want []*record
+		offered, polled := start, start
+		for range 150 {
+			kind, at := rng.IntN(7), rng.IntN(len(want)+1)
+			for range rng.IntN(1 << rng.IntN(10)) { // in runs, so that whole segments fill and die
+				switch r := new(record); {
+				case kind < 3:
+					require.Equal(t, len(want) < capacity, offer(q, r))
+					if len(want) < capacity {
+						want = append(want, r)
+						offered++
+					}
+				case kind == 3:
+					capacity = rng.IntN(6 * SegmentSize)
+					q.SetCapacity(capacity)
+				case kind == 4 && len(want) > 0:
+					require.Same(t, want[0], q.Peek())
+					require.Same(t, want[0], poll(q))
+					want = want[1:]
+					polled++
+				case kind > 4 && at < len(want):
+					require.True(t, remove(q, want[at]))
+					want = slices.Delete(want, at, at+1)
+				}
+			}
+			require.Equal(t, len(want), q.Len())
+			require.Equal(t, len(want) == 0, q.Empty())
+			require.Equal(t, offered%positions, q.Offered())
+			require.Equal(t, polled%positions, q.Polled()%positions)
+		}
+		drain(t, q, want...)
+		assert.Equal(t, q.Offered(), q.Passed())
+	}
+}
