@@ -111,7 +111,7 @@ func (m *model) loans(c *call, awaited []int) (replies []reply) {
 	}
 	for _, id := range awaited {
 		t := &m.tasks[id]
-		awaitsSetup := t.phase == taken && m.workerSetup
+		awaitsSetup := t.phase == taken && t.awaitsSetup
 		if t.ctxErr == "" && (t.phase == queued || t.phase == beside || awaitsSetup) {
 			replies = append(replies, func(m *model, c *call) {
 				if awaitsSetup {

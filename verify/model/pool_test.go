@@ -91,6 +91,7 @@ func (m *model) place(id int) {
 	}
 	if m.workers() < m.core || len(m.idle) == 0 {
 		m.addWorker()
+		m.tasks[id].awaitsSetup = m.workerSetup
 	}
 	m.wake(id)
 }
@@ -222,6 +223,12 @@ func (m *model) upNext() []int {
 func (m *model) workerMoves() (moves []move) {
 	for _, id := range m.ids(func(t *task) bool { return t.phase == taken }) {
 		moves = append(moves, func(m *model) { m.runOrDrop(id) })
+		if m.tasks[id].awaitsSetup && len(m.idle) > 0 {
+			moves = append(moves, func(m *model) { // an idle worker gets there first, and the new one is idle instead
+				m.idle[len(m.idle)-1] = m.now
+				m.runOrDrop(id)
+			})
+		}
 	}
 	if m.workers() > m.max {
 		return append(moves, m.surplusMoves()...)
@@ -283,6 +290,7 @@ func (m *model) start(id int, by runner) {
 	m.withdraw(id)
 	t := &m.tasks[id]
 	t.phase, t.runner, t.started = running, by, m.now
+	t.awaitsSetup = false
 	t.runs++
 	if by != detached {
 		m.hook(began(m.now - t.since))

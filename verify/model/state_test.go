@@ -97,9 +97,10 @@ const (
 
 type task struct {
 	request
-	phase  phase
-	runner runner
-	runs   int
+	phase       phase
+	runner      runner
+	runs        int
+	awaitsSetup bool // it was taken by a new worker, which is not yet set up
 
 	stopped bool    // ShutdownNow was the first to end its context
 	ctxErr  outcome // why its context has ended
