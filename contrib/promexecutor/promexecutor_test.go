@@ -292,13 +292,14 @@ func TestScrapesRaceWithPoolsComingAndGoing(t *testing.T) {
 		for ctx.Err() == nil {
 			_, err := registry.Gather()
 			assert.NoError(t, err)
+			runtime.Gosched() // on one processor, let the pools go on
 		}
 	})
 
 	for range 200 {
 		pool := newPool(t, "a", promexecutor.WithMetrics(registry))
 		for range 10 {
-			require.NoError(t, pool.Execute(runtime.Gosched))
+			require.NoError(t, pool.Execute(func() {}))
 		}
 		require.NoError(t, pool.Close())
 	}
