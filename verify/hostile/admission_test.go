@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/executor/executor"
 	"github.com/executor/executor/verify/internal/rounds"
 )
 
@@ -61,7 +62,7 @@ func TestExactlyMaxPlusCapacityAreAccepted(t *testing.T) {
 func TestOneWorkerKeepsTheOrder(t *testing.T) {
 	single := func(rng *rand.Rand) shape {
 		s := newShape(rng, rounds.Pick(rng, bounded, bounded, unbounded, rounds.Pick(rng, queueKinds...)), rounds.Pick(rng, abort, block, discardOldest))
-		s.core, s.max = rng.IntN(2), 1
+		s.core, s.max, s.scheduled = rng.IntN(2), 1, rng.IntN(2) == 0
 		return s
 	}
 	inRounds(t, 600, single, func(r *rig) {
@@ -72,6 +73,9 @@ func TestOneWorkerKeepsTheOrder(t *testing.T) {
 		for i, e := range r.newEntries(len(began), nil, mostlySuccess...) {
 			e.during = func(context.Context) { order = append(order, i) }
 			submit, pause := e.anyWay(), rounds.Pick(r.rng, 0, 0, 0, 0, tick)
+			if r.scheduled && r.rng.IntN(3) == 0 { // a task that is due at once waits beside the queue, for the same turn
+				submit = func(...executor.TaskOption) error { return e.submitAfter(0) }
+			}
 			scripts[i%len(scripts)] = append(scripts[i%len(scripts)], func() {
 				time.Sleep(pause)
 				began[i] = clock.Add(1)

@@ -135,7 +135,7 @@ func TestKeyed(t *testing.T) {
 	inRounds(t, 1200, anyPolicy, func(r *rig) {
 		keyed := executor.NewKeyed[int](r.pool, rounds.Pick(r.rng, 1, 2, 4, 100))
 		ctx, cancel := r.maybeCanceled()
-		// Plain, since the tasks of one key must see each other's writes.
+		// Plain, since the tasks of one key must see each other's writes. Those handed back keep the order too.
 		type key struct {
 			busy   bool
 			latest [3]int // by submitter
@@ -146,9 +146,6 @@ func TestKeyed(t *testing.T) {
 			k, submitter := r.rng.IntN(len(keys)), r.rng.IntN(len(scripts))
 			e.ctx = rounds.Pick(r.rng, ctx, context.Background())
 			e.during = func(context.Context) {
-				if e.ranLoose.Load() {
-					return
-				}
 				key := &keys[k]
 				if key.busy || key.latest[submitter] > e.id {
 					r.errorf("task %d ran out of turn; its key is %+v", e.id, *key)

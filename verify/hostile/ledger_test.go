@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 	"sync/atomic"
+	"time"
 
 	"github.com/executor/executor"
 	"github.com/executor/executor/verify/internal/rounds"
@@ -159,9 +160,19 @@ func (e *entry) executeContext(opts ...executor.TaskOption) error {
 }
 
 func (e *entry) submit(opts ...executor.TaskOption) error {
+	return e.sendFuture(func() (*executor.Future[int], error) { return executor.Submit(e.ctx, e.rig.pool, e.run, opts...) })
+}
+
+func (e *entry) submitAfter(delay time.Duration) error {
+	return e.sendFuture(func() (*executor.Future[int], error) {
+		return executor.SubmitAfter(e.ctx, e.rig.scheduler, delay, e.run)
+	})
+}
+
+func (e *entry) sendFuture(submit func() (*executor.Future[int], error)) error {
 	e.hasContext.Store(true)
 	return e.send(func() error {
-		f, err := executor.Submit(e.ctx, e.rig.pool, e.run, opts...)
+		f, err := submit()
 		e.future.Store(f)
 		return err
 	})

@@ -70,12 +70,11 @@ func (r *rig) open() {
 			opts = append(opts, opt)
 		}
 	}
-	count := func(calls *atomic.Uint64) func(executor.TaskInfo) { return func(executor.TaskInfo) { calls.Add(1) } }
 	add(r.policy != abort, executor.WithPolicy(r.decide))
 	add(r.coreTimeout, executor.WithCoreTimeout())
 	add(r.growFirst, executor.WithGrowFirst())
 	add(r.setup, executor.WithWorkerSetup(r.setUp))
-	add(r.hooks, executor.WithHooks(executor.Hooks{BeforeExecute: count(&r.before), AfterExecute: count(&r.after), Dropped: count(&r.dropped)}))
+	add(r.hooks, executor.WithHooks(executor.Hooks{BeforeExecute: r.counting(&r.before), AfterExecute: r.counting(&r.after), Dropped: r.counting(&r.dropped)}))
 	add(true, executor.WithHooks(executor.Hooks{Terminated: r.onTerminated}))
 	var err error
 	if r.scheduled {
@@ -87,6 +86,16 @@ func (r *rig) open() {
 		r.pool, err = executor.New(r.core, r.max, opts...)
 	}
 	require.NoError(r.t, err)
+}
+
+// counting returns a hook that counts its calls.
+func (r *rig) counting(calls *atomic.Uint64) func(executor.TaskInfo) {
+	return func(executor.TaskInfo) {
+		rounds.Yield(int(calls.Add(1) % 3))
+		if r.terminated.Load() > 0 {
+			r.errorf("a task's hook ran after termination")
+		}
+	}
 }
 
 func (r *rig) decide(p *executor.Pool, t executor.Task) error {

@@ -52,11 +52,7 @@ func TestDelayedTasksStartOnTime(t *testing.T) {
 					return
 				}
 				due = due.Add(delay)
-				_ = e.send(func() error {
-					f, err := executor.SubmitAfter(e.ctx, r.scheduler, delay, e.run)
-					e.future.Store(f)
-					return err
-				})
+				_ = e.submitAfter(delay)
 			}))
 			switch r.rng.IntN(6) {
 			case 0:

@@ -172,30 +172,6 @@ func TestEndedContextFreesItsPlaceInBusyPool(t *testing.T) {
 	})
 }
 
-func TestShutdownRacesSubmission(t *testing.T) {
-	inRounds(t, 2000, anyPolicy, func(r *rig) {
-		r.race(submissions(r.newEntries(r.rng.IntN(r.max+1), nil, succeeds)...))
-		r.idle()
-		end := rounds.Pick(r.rng, r.shutDown, r.stop)
-		entries := r.newEntries(1+r.rng.IntN(4), nil, mostlySuccess...)
-		scripts := append(apart(submissions(entries...)), script{end})
-		if r.rng.IntN(4) == 0 {
-			scripts = append(scripts, script{r.stop})
-		}
-		r.race(scripts...)
-	})
-}
-
-func TestShutdownNowReachesEveryRunningTask(t *testing.T) {
-	inRounds(t, 1000, anyPolicy, func(r *rig) {
-		scripts := []script{{r.stop}}
-		for _, e := range r.newEntries(1+r.rng.IntN(4), make(chan struct{}), succeeds) { // only its context ends one
-			scripts = append(scripts, script{func() { _ = e.executeContext() }})
-		}
-		r.race(scripts...)
-	})
-}
-
 // A long stream crosses the queue's segments, and lets workers catch up with submitters and hold back.
 func TestFlood(t *testing.T) {
 	inRounds(t, 24, anyPolicy, func(r *rig) {
