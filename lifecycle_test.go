@@ -202,6 +202,19 @@ func TestShutdownNowInterruptsATaskOnItsWayToAWorker(t *testing.T) {
 	})
 }
 
+func TestContextOfAStoppedTaskKeepsItsCauseAfterTheTaskReturns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 1)
+		earlier := returnedTaskContext(t.Context(), t, p)
+		stopped := valueOf(t, submit(t, p, func(ctx context.Context) (context.Context, error) {
+			p.ShutdownNow()
+			return ctx, nil
+		}))
+		assert.ErrorIs(t, context.Cause(stopped), executor.ErrStopped)
+		assert.Equal(t, context.Canceled, context.Cause(earlier))
+	})
+}
+
 func TestTaskMayStopItsOwnPool(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newFixed(t, 1)

@@ -197,6 +197,22 @@ func TestNothingStartsWhenThePoolEndsDuringThePolicyCall(t *testing.T) {
 	}
 }
 
+func TestTaskWhoseContextEndsOnItsWayToTheQueueIsCancelled(t *testing.T) {
+	eachQueue(t, boundedKinds, func(t *testing.T, kind queueKind) {
+		ctx, cancel := context.WithCancel(t.Context())
+		p, _ := fullPool(t, kind, func(p *executor.Pool, task executor.Task) error {
+			cancel()
+			synctest.Wait()
+			return executor.DiscardOldest(p, task)
+		})
+		f, err := executor.Submit(ctx, p, calling(mustNotRun(t)))
+		require.NoError(t, err)
+		synctest.Wait()
+		assert.Equal(t, context.Canceled, settledErr(t, f))
+		assert.Equal(t, 1, p.Stats().Queued)
+	})
+}
+
 func TestTaskLeftBlockingOnAnotherGoroutineStillEnds(t *testing.T) {
 	for name, end := range map[string]func(scene, *gate){
 		"room":     func(_ scene, g *gate) { g.open() },
