@@ -338,3 +338,15 @@ func TestPeriodicJobEndsWhileItsCalendarIsAsked(t *testing.T) {
 		})
 	}
 }
+
+func TestLateFixedRateRunWaitsFromTheLastTimeItMissed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var waits journal[time.Duration]
+		s := newScheduler(t, 1, executor.WithHooks(executor.Hooks{BeforeExecute: func(info executor.TaskInfo) { waits.add(info.Wait) }}))
+		fn, _ := timedRuns(200)
+		_, err := s.ScheduleAtFixedRate(t.Context(), 0, time.Minute, fn)
+		require.NoError(t, err)
+		advance(4 * time.Minute)
+		assert.Equal(t, []time.Duration{0, 20 * time.Second, 0}, waits.all())
+	})
+}

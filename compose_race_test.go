@@ -189,3 +189,25 @@ func TestCancelRacesWithRearming(t *testing.T) {
 		}
 	})
 }
+
+func TestShutdownNowRacesWithTheFailureItCausesInAGroup(t *testing.T) {
+	const held = 200
+	for range scaled(300) {
+		p, added := newFixed(t, 1), make(chan struct{})
+		g := executor.NewGroup(p)
+		g.SetLimit(1)
+		g.Go(t.Context(), func(ctx context.Context) error {
+			for range held {
+				g.Go(ctx, succeed)
+			}
+			close(added)
+			for ctx.Err() == nil { // polling learns of the stop sooner than Done does
+				runtime.Gosched()
+			}
+			return ctx.Err()
+		})
+		<-added
+		require.Equal(t, held, len(p.ShutdownNow()))
+		require.ErrorIs(t, g.Wait(t.Context()), executor.ErrStopped)
+	}
+}

@@ -3,6 +3,7 @@ package executor_test
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -331,4 +332,40 @@ func TestGroupWaitInATaskRunsAMemberAddedFromOutside(t *testing.T) {
 		})
 		assert.True(t, ran)
 	})
+}
+
+func TestGroupWaitContextReachesAMemberThatTheWaiterRuns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, elapsed := newFixed(t, 1), startClock()
+		asTask(t, p, func(ctx context.Context) error {
+			g := executor.NewGroup(p)
+			g.Go(ctx, windingDown)
+			patience, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			assert.ErrorIs(t, g.Wait(patience), context.DeadlineExceeded)
+			return nil
+		})
+		assert.Equal(t, 2*time.Second, elapsed())
+	})
+}
+
+func TestPoolWaitsForTheMembersThatAFailedGroupStillHolds(t *testing.T) {
+	for name, wait := range map[string]func(*executor.Pool, context.Context) error{
+		"WaitIdle": (*executor.Pool).WaitIdle,
+		"Shutdown": (*executor.Pool).Shutdown,
+	} {
+		bubble(t, name, func(t *testing.T) {
+			var dropped atomic.Int32
+			p := newPool(t, 0, 1, executor.WithKeepAlive(0), executor.WithHooks(executor.Hooks{Dropped: func(executor.TaskInfo) {
+				time.Sleep(time.Minute)
+				dropped.Add(1)
+			}}))
+			g, first := heldGroup(t, p, slices.Repeat([]action{acting(mustNotRun(t))}, 5)...)
+			failed := inBackground(func() error { return g.Wait(endedContext()) })
+			time.AfterFunc(time.Second, first.open)
+			require.NoError(t, wait(p, t.Context()))
+			assert.EqualValues(t, 5, dropped.Load())
+			assert.ErrorIs(t, <-failed, context.Canceled)
+		})
+	}
 }

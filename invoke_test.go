@@ -45,12 +45,13 @@ func TestInvokeAllCutShortSettlesEveryFuture(t *testing.T) {
 	// When the end comes, one function is done, one runs, one is queued and two are not yet accepted.
 	deadline, shutdown := context.DeadlineExceeded, executor.ErrShutdown
 	for name, tc := range map[string]struct {
-		end     func(*executor.Pool)
-		futures []error
+		end      func(*executor.Pool)
+		futures  []error
+		rejected uint64
 	}{
-		"context":     {func(*executor.Pool) {}, []error{nil, errBoom, deadline, deadline, deadline}},
-		"Shutdown":    {beginShutdown, []error{nil, errBoom, nil, shutdown, shutdown}},
-		"ShutdownNow": {func(p *executor.Pool) { p.ShutdownNow() }, []error{nil, errBoom, executor.ErrStopped, shutdown, shutdown}},
+		"context":     {func(*executor.Pool) {}, []error{nil, errBoom, deadline, deadline, deadline}, 0},
+		"Shutdown":    {beginShutdown, []error{nil, errBoom, nil, shutdown, shutdown}, 2},
+		"ShutdownNow": {func(p *executor.Pool) { p.ShutdownNow() }, []error{nil, errBoom, executor.ErrStopped, shutdown, shutdown}, 2},
 	} {
 		bubble(t, name, func(t *testing.T) {
 			p, ctx, last := newFixed(t, 1, withBound(1)), t.Context(), tc.futures[4]
@@ -66,6 +67,7 @@ func TestInvokeAllCutShortSettlesEveryFuture(t *testing.T) {
 				assert.False(t, f.Cancel())
 			}
 			assert.EqualValues(t, 3, requireBalanced(t, p).Accepted)
+			assert.Equal(t, tc.rejected, p.Stats().Rejected)
 		})
 	}
 }
@@ -215,5 +217,16 @@ func TestAsCompletedServesSeveralLoopsAtOnce(t *testing.T) {
 		}
 		advance(2 * time.Second)
 		assert.Equal(t, []int{1, 2, 2}, counts.all())
+	})
+}
+
+func TestInvokeAllCancelsTheRestWhenGoexitEndsItsCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScheduler(t, 1, ignoreErrors())
+		err := viaGet.run(t.Context(), s, func(ctx context.Context) error {
+			return viaInvokeAll.run(ctx, s, acting(runtime.Goexit), acting(mustNotRun(t)))
+		})
+		assert.ErrorIs(t, err, executor.ErrGoexit)
+		assert.EqualValues(t, 1, requireBalanced(t, s.Pool).Canceled)
 	})
 }

@@ -308,3 +308,31 @@ func TestKeyedRefusesAKeyThatCannotBeLookedUp(t *testing.T) {
 		executeKeyed(t, k, nil, noop)
 	})
 }
+
+func TestKeyedPlaceIsFreeBeforeTheHooksRun(t *testing.T) {
+	for _, name := range []string{"Dropped", "BeforeExecute"} {
+		bubble(t, name, func(t *testing.T) {
+			var k *executor.Keyed[byte]
+			var ran journal[string]
+			patience := endingAfter(t, time.Hour)
+			resubmit := func(info executor.TaskInfo) {
+				if info.Context.Value(contextKey("first")) != nil {
+					assert.NoError(t, k.ExecuteContext(patience, 'a', func(context.Context) { ran.add("second") }))
+				}
+			}
+			p := newFixed(t, 1, ignoreErrors(), executor.WithHooks(executor.Hooks{Dropped: resubmit, BeforeExecute: resubmit}))
+			k = executor.NewKeyed[byte](p, 1)
+			busy := occupy(t, p, 1)
+			ctx, cancel := context.WithCancel(context.WithValue(t.Context(), contextKey("first"), true))
+			defer cancel()
+			require.NoError(t, k.ExecuteContext(ctx, 'a', func(context.Context) {}))
+			if name == "Dropped" {
+				cancel()
+			}
+			synctest.Wait()
+			busy.open()
+			requireBalanced(t, p)
+			assert.Equal(t, []string{"second"}, ran.all())
+		})
+	}
+}

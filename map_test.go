@@ -224,3 +224,60 @@ func TestMapFeedsAnotherMapInsideATask(t *testing.T) {
 		})
 	})
 }
+
+// everySecond is naturals with a pause after each item.
+func everySecond(read *int) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		naturals(read)(func(n int) bool {
+			defer time.Sleep(time.Second)
+			return yield(n)
+		})
+	}
+}
+
+func TestMapErrorStopsLaterItemsWhileEarlierOnesRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		read, elapsed := 0, startClock()
+		values, err := drainMap(t, executor.Map(t.Context(), newFixed(t, 8), everySecond(&read), 100, func(ctx context.Context, n int) (int, error) {
+			switch n {
+			case 0:
+				time.Sleep(time.Hour)
+				return n, ctx.Err()
+			case 1:
+				time.Sleep(1500 * time.Millisecond)
+				return n, errBoom
+			}
+			<-ctx.Done()
+			assert.LessOrEqual(t, elapsed(), 3*time.Second)
+			return n, nil
+		}))
+		assert.Equal(t, []int{0}, values)
+		assert.ErrorIs(t, err, errBoom)
+		assert.LessOrEqual(t, read, 4)
+	})
+}
+
+func TestMapYieldsWithoutWaitingForAFullWindow(t *testing.T) {
+	firstAt := func(t *testing.T, results iter.Seq2[int, error]) (at time.Duration) {
+		elapsed := startClock()
+		results(func(_ int, err error) bool {
+			assert.NoError(t, err)
+			at = elapsed()
+			return false
+		})
+		return at
+	}
+	bubble(t, "slow input", func(t *testing.T) {
+		assert.LessOrEqual(t, firstAt(t, executor.Map(t.Context(), newFixed(t, 1), everySecond(new(int)), 100, identity)), time.Second)
+	})
+	bubble(t, "no room for the next item", func(t *testing.T) {
+		p := newFixed(t, 2, withBound(0))
+		occupy(t, p, 1)
+		first := acting(func() {
+			time.Sleep(time.Second)
+			assert.NoError(t, p.Resize(1, 1)) // so that its return makes no room
+		})
+		results := executor.Map(endingAfter(t, time.Hour), p, slices.Values([]action{first, succeed}), 100, perform)
+		assert.Equal(t, time.Second, firstAt(t, results))
+	})
+}
