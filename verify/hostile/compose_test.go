@@ -131,6 +131,44 @@ func TestFailureReachesEveryMember(t *testing.T) {
 	})
 }
 
+// oneSeat is a pool that one task fills.
+func oneSeat(rng *rand.Rand) shape {
+	s := newShape(rng, synchronous, block)
+	s.core, s.max = 1, 1
+	return s
+}
+
+// The member stands in line behind a stranger, so the pool has no reason of its own to look at it.
+func TestFailureReachesBlockedMember(t *testing.T) {
+	inRounds(t, 300, oneSeat, func(r *rig) {
+		gate := make(chan struct{})
+		defer close(gate)
+		r.race(submissions(r.newEntries(2, gate, succeeds)...))
+		r.rest()
+		g, member := executor.NewGroup(r.pool), r.newUntold(1)[0]
+		r.race(script{func() { g.Go(context.Background(), member.runForError) }}, script{func() { g.SetLimit(0) }})
+		r.must(r.rest().Blocked == 1, "Go is still blocked after its group has failed")
+	})
+}
+
+// A task that waits for a group holds the only worker, so it must run a member that is waiting for room.
+func TestWaiterRunsBlockedMember(t *testing.T) {
+	inRounds(t, 600, oneSeat, func(r *rig) {
+		g, gate := executor.NewGroup(r.pool), make(chan struct{})
+		waiter, member := r.newEntry(succeeds), r.newEntry(succeeds)
+		member.answer.Store(untold)
+		waiter.during = func(ctx context.Context) {
+			<-gate
+			defer r.vacate()()
+			r.checkFork(nil, g.Wait(ctx))
+		}
+		r.race(script{func() { _ = waiter.submit() }})
+		r.rest()
+		r.race(script{func() { g.Go(context.Background(), member.runForError) }}, script{func() { close(gate) }})
+		r.must(r.idle().Completed == 2, "the member did not run")
+	})
+}
+
 func TestKeyed(t *testing.T) {
 	inRounds(t, 1200, anyPolicy, func(r *rig) {
 		keyed := executor.NewKeyed[int](r.pool, rounds.Pick(r.rng, 1, 2, 4, 100))
@@ -206,6 +244,26 @@ func TestMap(t *testing.T) {
 			scripts = append(scripts, script{func() { r.loopOverMap(ctx, items, window, wanted) }})
 		}
 		r.race(scripts...)
+	})
+}
+
+// While the first item holds, the loop cannot yield the failure of the second. The rest must not wait for that.
+func TestFailureReachesLaterItemsOfMap(t *testing.T) {
+	inRounds(t, 600, func(rng *rand.Rand) shape {
+		s := newShape(rng, unbounded, abort)
+		s.max = max(s.max, 2)
+		s.core = s.max
+		return s
+	}, func(r *rig) {
+		gate := make(chan struct{})
+		items := slices.Concat(r.newEntries(1, gate, succeeds), r.newEntries(1, nil, fails), r.newEntries(laps, make(chan struct{}), succeeds))
+		for _, e := range items {
+			e.answer.Store(untold)
+		}
+		r.race(script{func() { r.loopOverMap(context.Background(), items, len(items), len(items)) }})
+		s := r.rest()
+		r.must(s.Active == 1 && s.Queued == 0, "an item after the failure was not cancelled")
+		close(gate)
 	})
 }
 

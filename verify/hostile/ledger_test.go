@@ -124,7 +124,7 @@ func (e *entry) isRunning() bool { return e.runs.Load() > 0 && !e.over.Load() }
 // send records a submission, and returns its error.
 func (e *entry) send(submit func() error) (err error) {
 	r := e.rig
-	late := r.closed.Load()
+	late := r.pool.State() != executor.StateRunning
 	e.input = e.id
 	e.answer.Store(pending)
 	defer func() { // deferred, since a task that runs on its submitter may end the goroutine

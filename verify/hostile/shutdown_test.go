@@ -11,6 +11,13 @@ import (
 	"github.com/executor/executor/verify/internal/rounds"
 )
 
+// spinUntil returns as soon as the state shows, while the call that set it is still at work.
+func (r *rig) spinUntil(state executor.State) {
+	for r.pool.State() < state {
+		rounds.Yield(1)
+	}
+}
+
 func TestShutdownRacesSubmission(t *testing.T) {
 	inRounds(t, 2000, anyPolicy, func(r *rig) {
 		r.race(submissions(r.newEntries(r.rng.IntN(r.max+1), nil, succeeds)...))
@@ -18,8 +25,11 @@ func TestShutdownRacesSubmission(t *testing.T) {
 		end := rounds.Pick(r.rng, r.shutDown, r.stop)
 		entries := r.newEntries(1+r.rng.IntN(4), nil, mostlySuccess...)
 		scripts := append(apart(submissions(entries...)), script{end})
-		if r.rng.IntN(4) == 0 {
+		switch r.rng.IntN(4) {
+		case 0:
 			scripts = append(scripts, script{r.stop})
+		case 1:
+			scripts[0] = append(script{func() { r.spinUntil(executor.StateShutdown) }}, scripts[0]...)
 		}
 		r.race(scripts...)
 	})
@@ -97,12 +107,7 @@ func TestShutdownNowHandsBackHeldMembers(t *testing.T) {
 	inRounds(t, 600, blocking, func(r *rig) {
 		gate, held := make(chan struct{}), 1+r.rng.IntN(laps)
 		g := r.holdMembers(held, gate)
-		r.race(script{r.stop}, script{func() {
-			for r.pool.State() < executor.StateStop {
-				rounds.Yield(1)
-			}
-			close(gate)
-		}})
+		r.race(script{r.stop}, script{func() { r.spinUntil(executor.StateStop); close(gate) }})
 		r.idle()
 		err := g.Wait(context.Background())
 		r.must(errors.Is(err, errTask) || errors.Is(err, executor.ErrStopped), "Wait returned %v", err)

@@ -61,6 +61,20 @@ func TestTaskArrivesAsWorkersParkOrRetire(t *testing.T) {
 	})
 }
 
+// A submitter counts on a worker that is awake, and that worker may be retired before it has looked.
+func TestTaskArrivesAsWakingWorkerRetires(t *testing.T) {
+	inRounds(t, 400, func(rng *rand.Rand) shape {
+		s := blocking(rng)
+		s.core, s.keepAlive, s.coreTimeout = s.max, 0, true
+		return s
+	}, func(r *rig) {
+		for range laps {
+			r.race(script{func() { r.pool.Prestart() }}, submissions(r.newEntry(succeeds)))
+			r.idle()
+		}
+	})
+}
+
 // Tasks that hold cannot make up for a worker that was not woken or started, as quick ones would.
 func TestEveryWorkerIsPutToWork(t *testing.T) {
 	inRounds(t, 400, blocking, func(r *rig) {
