@@ -227,6 +227,17 @@ func TestTaskContextEnds(t *testing.T) {
 	}
 }
 
+func TestTaskThatLooksLateStillSeesTheFirstCause(t *testing.T) {
+	for _, name := range []string{"Cancel", "ShutdownNow"} {
+		bubble(t, name, func(t *testing.T) {
+			taskCtx, s := newScene(t)
+			interruptions[name].interrupt(s)
+			s.cancel(errBoom)
+			assert.ErrorIs(t, context.Cause(taskCtx), interruptions[name].cause)
+		})
+	}
+}
+
 func TestTaskContextEndsWhenTheTaskReturns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newFixed(t, 1)

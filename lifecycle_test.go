@@ -2,6 +2,8 @@ package executor_test
 
 import (
 	"context"
+	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -76,6 +78,19 @@ func TestUnusedPoolTerminatesAtOnce(t *testing.T) {
 			shutDown(p)
 			synctest.Wait()
 			assert.Equal(t, executor.StateTerminated, p.State())
+		})
+	}
+}
+
+func TestShutdownThatDoesNotWaitIsNotHeldByATerminatedHook(t *testing.T) {
+	for name, shutDown := range shutdowns {
+		bubble(t, name, func(t *testing.T) {
+			p := newFixed(t, 1, executor.WithHooks(executor.Hooks{Terminated: func() { time.Sleep(time.Minute) }}))
+			start := time.Now()
+			shutDown(p)
+			assert.Zero(t, time.Since(start))
+			require.NoError(t, p.AwaitTermination(t.Context()))
+			assert.Equal(t, time.Minute, time.Since(start))
 		})
 	}
 }
@@ -183,6 +198,46 @@ func TestShutdownNowHandsBackAPriorityQueueByPriority(t *testing.T) {
 			priorities = append(priorities, task.Priority())
 		}
 		assert.Equal(t, []int{5, 4, 3, 2, 1}, priorities)
+	})
+}
+
+func TestShutdownNowLetsNoWorkerTakeFromTheMiddleOfWhatItHandsBack(t *testing.T) {
+	const tasks = 2000
+	want := span(1, tasks)
+	for range bulk(600) {
+		p, g := newFixed(t, 1), newGate(t)
+		require.NoError(t, p.Execute(g.wait))
+		var order []int
+		var underway atomic.Bool
+		for _, n := range want {
+			if err := p.Execute(func() { order = append(order, n); underway.Store(true) }); err != nil {
+				t.Fatal(err)
+			}
+		}
+		g.open()
+		for !underway.Load() { // a sleeper would wake only after the worker had emptied the queue
+			runtime.Gosched()
+		}
+		handedBack := p.ShutdownNow()
+		require.NoError(t, p.AwaitTermination(t.Context()))
+		for _, task := range handedBack {
+			task.Detach()()
+		}
+		require.True(t, slices.Equal(want, order), "what ran is not a prefix of the queue")
+	}
+}
+
+func TestShutdownNowInterruptsRunningTasksBeforeItCallsHooks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hook := newGate(t)
+		p := newFixed(t, 1, executor.WithHooks(executor.Hooks{Dropped: func(executor.TaskInfo) { hook.wait() }}))
+		running := submit(t, p, untilInterrupted)
+		require.NoError(t, p.Execute(mustNotRun(t)))
+		synctest.Wait()
+		go p.ShutdownNow()
+		synctest.Wait()
+		require.EqualValues(t, 1, hook.arrived.Load())
+		assert.ErrorIs(t, settledErr(t, running), executor.ErrStopped)
 	})
 }
 

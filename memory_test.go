@@ -73,6 +73,19 @@ func TestAllocationsPerCall(t *testing.T) {
 	}
 }
 
+func TestLongLivedContextCostsNothingExtraWhenTasksDoNotOverlap(t *testing.T) {
+	p, task := newFixed(t, 1), returning(1)
+	allocations := func(ctx context.Context) float64 {
+		return testing.AllocsPerRun(1000, func() {
+			if _, err := executor.Submit(ctx, p, task); err != nil {
+				t.Fatal(err)
+			}
+			_ = p.WaitIdle(context.Background())
+		})
+	}
+	assert.Equal(t, allocations(context.Background()), allocations(t.Context()))
+}
+
 func TestTasksThatShareAContextShareItsWatcher(t *testing.T) {
 	p, g := newFixed(t, 1), newGate(t)
 	require.NoError(t, p.Execute(g.wait))
@@ -279,6 +292,27 @@ func TestNothingKeepsAnEndedTasksClosureAlive(t *testing.T) {
 		p.ShutdownNow()
 		check()
 		runtime.KeepAlive(futures)
+	})
+}
+
+func TestWaitingTasksDoNotKeepFinishedOnesThatSharedTheirContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, err := executor.NewScheduled(1)
+		require.NoError(t, err)
+		stopAtEnd(t, s.Pool)
+		for range 200 {
+			_, err := executor.SubmitAfter(t.Context(), s, time.Hour, returning(1))
+			require.NoError(t, err)
+		}
+		var results []weak.Pointer[[64]byte]
+		for range 100 {
+			result, err := submitAndGet(t.Context(), s.Pool, returning(new([64]byte)))
+			require.NoError(t, err)
+			results = append(results, weak.Make(result))
+		}
+		synctest.Wait()
+		runtime.GC()
+		assert.Empty(t, slices.DeleteFunc(results, func(ref weak.Pointer[[64]byte]) bool { return ref.Value() == nil }))
 	})
 }
 

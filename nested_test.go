@@ -146,6 +146,30 @@ func TestBlockInsideATaskRunsTheNewTaskInPlace(t *testing.T) {
 	})
 }
 
+func TestTaskThatResubmitsItselfUnderBlockUnwindsNowAndThen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const generations = 25_000
+		p := newPool(t, 1, 1, withBound(1), executor.WithPolicy(executor.Block))
+		var nested gauge
+		left, leftForQueued := generations, 0
+		var again func(context.Context)
+		again = func(ctx context.Context) {
+			defer nested.enter()()
+			if left == generations {
+				assert.NoError(t, p.Execute(func() { leftForQueued = left }))
+				assert.NoError(t, p.SetQueueCapacity(0))
+			}
+			if left--; left > 0 {
+				assert.NoError(t, p.ExecuteContext(ctx, again))
+			}
+		}
+		require.NoError(t, p.ExecuteContext(t.Context(), again))
+		assert.EqualValues(t, generations+1, requireBalanced(t, p).Completed)
+		assert.LessOrEqual(t, nested.peak(), 10_001)
+		assert.Positive(t, leftForQueued, "the queued task had its turn before the end")
+	})
+}
+
 func TestWaitReturnsOnlyAfterTheTaskItBegan(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newFixed(t, 1)

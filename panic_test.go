@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log"
 	"log/slog"
 	"os"
@@ -181,23 +182,70 @@ func TestHandlerThatCallsGoexitLosesNoTask(t *testing.T) {
 	})
 }
 
-func TestDefaultHandlerLogsThePanicWithItsStack(t *testing.T) {
-	var logged strings.Builder
+// captureDefaultLog diverts slog.Default for the length of the test.
+func captureDefaultLog(t *testing.T) *strings.Builder {
 	logger, output, flags := slog.Default(), log.Writer(), log.Flags()
-	defer func() {
+	t.Cleanup(func() {
 		slog.SetDefault(logger)
 		log.SetOutput(output)
 		log.SetFlags(flags)
-	}()
-	p := newFixed(t, 1, executor.WithName("mailer"))
-	slog.SetDefault(slog.New(slog.NewTextHandler(&logged, nil)))
+	})
+	logged := new(strings.Builder)
+	slog.SetDefault(slog.New(slog.NewTextHandler(logged, nil)))
+	return logged
+}
 
+func TestDefaultHandlerLogsThePanicWithItsStack(t *testing.T) {
+	p := newFixed(t, 1, executor.WithName("mailer"))
+	logged := captureDefaultLog(t)
 	require.NoError(t, p.Execute(explode))
 	require.NoError(t, p.Close())
 	for _, want := range []string{"level=ERROR", "mailer", "boom", "executor_test.explode"} {
 		assert.Contains(t, logged.String(), want)
 	}
 	assert.Equal(t, 1, strings.Count(logged.String(), "\n"), "one record on one line")
+}
+
+// The methods of a nil *fs.PathError panic, Unwrap among them.
+func TestTypedNilErrorIsReportedLikeAnyOther(t *testing.T) {
+	var typedNil error = (*fs.PathError)(nil)
+	for name, provoke := range map[string]func(*testing.T, ...executor.Option){
+		"panic in a task": func(t *testing.T, opts ...executor.Option) {
+			require.NoError(t, newFixed(t, 1, opts...).Execute(func() { panic(typedNil) }))
+		},
+		"panic in a future's task": func(t *testing.T, opts ...executor.Option) {
+			<-submit(t, newFixed(t, 1, opts...), calling(func() { panic(typedNil) })).Done()
+		},
+		"job": func(t *testing.T, opts ...executor.Option) {
+			s, err := executor.NewScheduled(1, opts...)
+			require.NoError(t, err)
+			stopAtEnd(t, s.Pool)
+			_, err = s.Schedule(t.Context(), 0, func(context.Context) error { return typedNil })
+			require.NoError(t, err)
+		},
+		"set-up": func(t *testing.T, opts ...executor.Option) {
+			newFixed(t, 1, append(opts, withSetup(func(context.Context, int) error { return typedNil }))...).Prestart()
+		},
+		"policy": func(t *testing.T, opts ...executor.Option) {
+			p, _ := saturatedPool(t, func(p *executor.Pool, task executor.Task) error {
+				assert.NoError(t, executor.Discard(p, task))
+				return typedNil
+			}, opts...)
+			require.NoError(t, p.Execute(noop))
+		},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			handler, errs := collectErrors()
+			provoke(t, handler)
+			synctest.Wait()
+			assert.Len(t, errs.all(), 1)
+
+			logged := captureDefaultLog(t)
+			provoke(t)
+			synctest.Wait()
+			assert.Equal(t, 1, strings.Count(logged.String(), "level=ERROR"), "by the default handler")
+		})
+	}
 }
 
 func TestHandlerPanicReachesTheSubmitterUnchanged(t *testing.T) {

@@ -2,6 +2,7 @@ package executor_test
 
 import (
 	"context"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -199,6 +200,24 @@ func TestPanicAndGoexitInSetupCountAsFailures(t *testing.T) {
 		assert.Equal(t, 7, valueOf(t, submit(t, p, returning(7))))
 		assertReported(t, errs, m.err, m.err)
 		assert.Positive(t, time.Since(start), "no back-off")
+	})
+}
+
+func TestHandlerThatCallsGoexitSkipsNeitherBackOffNorGivingUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var tries atomic.Int32
+		p := newFixed(t, 1, executor.WithErrorHandler(func(error) { runtime.Goexit() }),
+			withSetup(func(context.Context, int) error {
+				if tries.Add(1) > 100 { // a pool that spins fails the test instead of hanging it
+					return nil
+				}
+				return errBoom
+			}))
+		f := submit(t, p, calling(mustNotRun(t)))
+		synctest.Wait()
+		assert.EqualValues(t, 1, tries.Load())
+		require.NoError(t, p.Close())
+		assert.ErrorIs(t, settledErr(t, f), errBoom)
 	})
 }
 

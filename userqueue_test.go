@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -101,6 +102,24 @@ func TestBlockedTaskThatAUsersQueueRefusesHoldsUpNoOther(t *testing.T) {
 		assert.NoError(t, returned(t, welcome))
 		g.open()
 		assert.NoError(t, returned(t, unwelcome))
+	})
+}
+
+func TestBlockedSubmittersCostAUsersQueueAFewOffersEach(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const submitters = 400
+		offers := 0
+		counting := quirkyQueue{offer: func(q *sliceQueue, task executor.Task) bool { offers++; return q.Offer(task) }}
+		p, g := saturatedPool(t, executor.Block, counting.option(4))
+		for range submitters {
+			executeInBackground(p, func() { time.Sleep(time.Second) })
+		}
+		synctest.Wait()
+		assert.LessOrEqual(t, offers, 10*submitters, "while they arrive")
+
+		g.open()
+		assert.EqualValues(t, submitters+1, requireBalanced(t, p).Completed)
+		assert.LessOrEqual(t, offers, 20*submitters, "by the time all have run")
 	})
 }
 
