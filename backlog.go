@@ -27,7 +27,10 @@ type backlog struct {
 	crowded atomic.Bool  // the line wants service: whoever makes room without the lock looks at this afterwards
 }
 
-func (b *backlog) lock() { b.mu.Lock() }
+func (b *backlog) lock() {
+	jitter.Point()
+	b.mu.Lock()
+}
 
 func (b *backlog) unlock() {
 	for b.publishLocked(); b.line.serve(false); {

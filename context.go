@@ -94,6 +94,7 @@ func (t *task) liveContext() context.Context {
 		x.live.Context, x.live.cancel = context.WithCancelCause(parent)
 		x.live.Done() // a channel of its own, by which follow knows it
 		all := &t.pool.interrupts
+		jitter.Point()
 		all.mu.Lock()
 		all.tasks.PushBack(&x.live.node, t)
 		all.mu.Unlock()
@@ -137,6 +138,7 @@ func (t *task) markReturned() {
 	if t.pool.State() >= StateStop && !t.has(detached) {
 		bits |= stopped
 	}
+	jitter.Point()
 	t.state.Or(bits)
 	jitter.Point()
 	t.syncContext()

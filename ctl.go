@@ -157,7 +157,10 @@ func (p *Pool) wantedWorkersLocked() int {
 	return max(p.core, 1)
 }
 
-func (p *Pool) lock() { p.mu.Lock() }
+func (p *Pool) lock() {
+	jitter.Point()
+	p.mu.Lock()
+}
 
 // unlock balances the pool and releases the lock. Workers are woken after that, since they need it next.
 func (p *Pool) unlock() {
@@ -191,6 +194,7 @@ func (p *Pool) balanceLocked() bool {
 		return true
 	}
 	if !p.hasWorkLocked() {
+		jitter.Point()
 		return p.retireIdleLocked() || p.reportQuietLocked()
 	}
 	if p.idle.Len() > 0 && p.awake == 0 {

@@ -29,6 +29,7 @@ func (t *task) lockExtras() *extras {
 			x = t.extras.Load()
 		}
 	}
+	jitter.Point()
 	x.mu.Lock()
 	return x
 }

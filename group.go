@@ -99,9 +99,11 @@ func (m *member) admit(ctx context.Context) error {
 			return err
 		}
 	}
+	jitter.Point()
 	if err := m.enroll(); err != nil {
 		return err
 	}
+	jitter.Point()
 	if nested {
 		return g.pool.force(&m.task, StateRunning)
 	}

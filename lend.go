@@ -46,6 +46,7 @@ func (t *task) awaitLoan() {
 	if !t.has(lent) {
 		return
 	}
+	jitter.Point()
 	in := newInbox(t)
 	defer in.close()
 	for t.has(lent) {

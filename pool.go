@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/executor/executor/internal/fifo"
+	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/list"
 	"github.com/executor/executor/internal/ordered"
 )
@@ -192,6 +193,7 @@ func (p *Pool) admitLocked(it item) error {
 			if queueFirst && p.store.offer(it) {
 				return nil
 			}
+			jitter.Point()
 			if !p.hasSpareWorkerLocked() {
 				break
 			}
@@ -202,6 +204,7 @@ func (p *Pool) admitLocked(it item) error {
 				p.tally.accepted++
 				return nil
 			}
+			jitter.Point()
 			p.handOffLocked(first)
 		}
 		if workers >= p.max {

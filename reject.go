@@ -2,6 +2,8 @@ package executor
 
 import (
 	"context"
+
+	"github.com/executor/executor/internal/jitter"
 )
 
 // A Policy decides about a task for which the pool has no room. It runs on the submitter's goroutine,
@@ -161,6 +163,7 @@ func (t *task) displace() error {
 		if !victim.None() {
 			victims = append(victims, victim)
 		}
+		jitter.Point()
 		if err = p.admitLocked(item{Record: t}); victim.None() || p.fifo == nil {
 			break
 		}

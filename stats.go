@@ -3,6 +3,8 @@ package executor
 import (
 	"log/slog"
 	"sync/atomic"
+
+	"github.com/executor/executor/internal/jitter"
 )
 
 // Stats is a pool's gauges and totals. They need not be of one instant, but no gauge is negative and no
@@ -57,6 +59,7 @@ func (p *Pool) Stats() Stats {
 		Canceled:  p.counts.canceled.Load(),
 		Rejected:  p.counts.rejected.Load(),
 	}
+	jitter.Point()
 	s.Panicked = min(p.counts.panicked.Load(), s.Completed) // a panic is counted before its task is over
 	s.Accepted = p.store.offered() + p.tally.accepted
 	for b := range p.backlogs.All() {

@@ -107,6 +107,7 @@ func (t *task) bind(p *Pool, b body, opts []TaskOption) {
 // enter surrounds admission with what every record needs: from here on, the end of its context drops it.
 func (t *task) enter(admit func() error) error {
 	t.watch()
+	jitter.Point()
 	if err := admit(); err != nil {
 		t.refuse(err)
 		return err
@@ -139,6 +140,7 @@ func (t *task) run(front *overlay) {
 		return
 	}
 	t.unwatch()
+	jitter.Point()
 	t.body.stopWaiting()
 	t.front = front
 	var started time.Duration
@@ -251,6 +253,7 @@ func (t *task) cancel() bool {
 	if t.cancelWaiting(context.Canceled) {
 		return true
 	}
+	jitter.Point()
 	if t.takeLoose() {
 		t.refuse(context.Canceled)
 		return true

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/shrinkmap"
 )
 
@@ -52,6 +53,7 @@ func (ws *watchers) add(t *task, done <-chan struct{}) {
 		w = ws.open(t, done)
 	}
 	w.setLatest(true)
+	jitter.Point()
 	if previous := ws.latest.Swap(w); previous != w {
 		previous.setLatest(false)
 	}
@@ -78,6 +80,7 @@ func (ws *watchers) open(t *task, done <-chan struct{}) *watcher {
 func (ws *watchers) release() { ws.latest.Swap(nil).setLatest(false) }
 
 func (w *watcher) join(t *task) bool {
+	jitter.Point()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.stop != nil {
@@ -99,6 +102,7 @@ func (w *watcher) setLatest(latest bool) {
 
 func (w *watcher) fire() {
 	w.setLatest(false)
+	jitter.Point()
 	each(w.snapshot(), func(t *task) { t.cancelWaiting(t.doom()) })
 }
 
@@ -106,6 +110,7 @@ func (w *watcher) emptiedLocked() {
 	if w.latest || w.stop == nil {
 		return
 	}
+	jitter.Point()
 	w.stop()
 	w.stop = nil
 	ws := w.all

@@ -128,6 +128,7 @@ func (p *Pool) runFuncs(w *worker, fn func()) (next item) {
 
 func (w *worker) runRecord(t *task) {
 	w.finished = t
+	jitter.Point()
 	t.run(w.setup.values())
 	w.noteEnding()
 }

@@ -133,6 +133,7 @@ func (q *Queue[R]) Offer(e Entry[R], slot *Slot[R]) bool {
 			}
 			continue
 		}
+		jitter.Point()
 		seg := q.tailSeg.Load() // the tail's, if the CAS finds that it has not moved
 		jitter.Point()
 		if !q.tail.CompareAndSwap(tail, tail+step) {
@@ -230,9 +231,11 @@ func (q *Queue[R]) poll(stopAt uint64) Entry[R] {
 				jitter.Point()
 				return q.take(c, record)
 			}
+			jitter.Point()
 			if q.head.Load() != head {
 				continue
 			}
+			jitter.Point()
 			if distance(head, q.tail.Load()) == 0 {
 				return Entry[R]{}
 			}
@@ -277,6 +280,7 @@ func (q *Queue[R]) freeze() {
 
 func (q *Queue[R]) thaw() {
 	q.skipLocked()
+	jitter.Point()
 	if q.dead == 0 {
 		q.head.And(^uint64(frozen))
 	}
@@ -323,11 +327,12 @@ func (q *Queue[R]) Remove(record *R, slot *Slot[R]) bool {
 		return false
 	}
 	c.record.Store(q.marker)
-	slot.Clear()
 	q.dead++
 	q.removed++
 	seg.dead++
 	seg.unlinkIfDeadLocked()
+	q.skipLocked() // first: a Remove that finds the slot clear must also find the queue without the record
+	slot.Clear()
 	return true
 }
 
@@ -369,6 +374,7 @@ func (q *Queue[R]) Len() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	tail := q.tail.Load()
+	jitter.Point()
 	return int(max(0, distance(q.head.Load(), tail)-q.dead))
 }
 
