@@ -5,6 +5,7 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.*;
 import java.util.concurrent.*;
+import java.util.concurrent.locks.AbstractOwnableSynchronizer;
 import java.util.concurrent.locks.LockSupport;
 import java.util.function.Predicate;
 import java.util.stream.Collectors;
@@ -229,7 +230,7 @@ public final class Recorder {
         write("resize " + core + " " + max, "");
     }
 
-    /** Stands for a whole keep-alive passing. */
+    /** Lets the keep-alive run out, by shortening it for a moment. */
     private void expire() {
         pool.setKeepAliveTime(1, TimeUnit.NANOSECONDS);
         awaitRest();
@@ -307,7 +308,8 @@ public final class Recorder {
         for (Thread thread : threads) {
             boolean interrupted = thread.isInterrupted();
             ThreadInfo info = ManagementFactory.getThreadMXBean().getThreadInfo(thread.getId());
-            if (interrupted || info == null || info.getLockOwnerId() != -1 || !asleep(info.getThreadState())) {
+            boolean wantsLock = LockSupport.getBlocker(thread) instanceof AbstractOwnableSynchronizer;
+            if (interrupted || wantsLock || info == null || !asleep(info.getThreadState())) {
                 return null;
             }
             counts.add(info.getWaitedCount());

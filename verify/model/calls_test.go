@@ -188,21 +188,13 @@ func (m *model) asCompletedReplies(c *call) (replies []reply) {
 	return replies
 }
 
-// refusal is why the batch's last submission failed, if it did.
-func (m *model) refusal(c *call) outcome {
-	if c.sent == 0 || m.tasks[c.tasks[c.sent-1]].answer == ok {
-		return ""
-	}
-	return m.tasks[c.tasks[c.sent-1]].answer
-}
-
 func (m *model) submitting(c *call) bool {
 	return c.sent > 0 && m.tasks[c.tasks[c.sent-1]].phase == blocked
 }
 
 // sendNext submits the batch's next task, if it has one and may.
 func (m *model) sendNext(c *call) []reply {
-	if c.sent == len(c.tasks) || c.verdict != "" || m.submitting(c) || m.refusal(c) != "" || !m.mayAdmit() {
+	if c.sent == len(c.tasks) || c.verdict != "" || m.submitting(c) || !m.mayAdmit() {
 		return nil
 	}
 	return []reply{func(m *model, c *call) {
@@ -224,22 +216,22 @@ func decide(verdict outcome) reply {
 	}
 }
 
-func (m *model) allSentAndOver(c *call) bool {
-	return (c.sent == len(c.tasks) || m.refusal(c) != "") && m.allOver(c.tasks[:c.sent])
-}
-
 func (m *model) results(c *call) (results []outcome) {
 	for _, id := range c.tasks {
-		results = append(results, cmp.Or(m.tasks[id].result, m.refusal(c)))
+		results = append(results, m.tasks[id].result)
 	}
 	return results
 }
 
 func (m *model) invokeAllReplies(c *call) []reply {
-	if !m.allSentAndOver(c) {
+	if !m.allOver(c.tasks) {
 		return m.sendNext(c)
 	}
-	return []reply{func(m *model, c *call) { c.finish(m.results(c), cmp.Or(m.errOf(c.from), m.refusal(c), ok)) }}
+	err := ok
+	if len(c.tasks) > 0 {
+		err = m.tasks[c.tasks[len(c.tasks)-1]].answer // once one submission has failed, the rest do
+	}
+	return []reply{func(m *model, c *call) { c.finish(m.results(c), cmp.Or(m.errOf(c.from), err)) }}
 }
 
 func (m *model) invokeAnyReplies(c *call) []reply {
@@ -254,7 +246,7 @@ func (m *model) invokeAnyReplies(c *call) []reply {
 			return append(m.sendNext(c), decide(valued(id)))
 		}
 	}
-	if m.allSentAndOver(c) {
+	if m.allOver(c.tasks) {
 		return []reply{decide(cmp.Or(m.errOf(c.from), joined(m.results(c))))}
 	}
 	return m.sendNext(c)
