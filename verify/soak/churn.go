@@ -14,7 +14,7 @@ const (
 	batchSize   = 50_000
 	mostWorkers = 64
 	// The runtime keeps the records of dead goroutines and of waits, so the heap is not quite constant.
-	// At full size this allows for a leak of one byte in 50 tasks.
+	// At full size this allows for a leak of less than a tenth of a byte a task.
 	heapSlack = 2 << 20
 	// How long anything may take before it counts as stuck.
 	patience = time.Minute

@@ -1,6 +1,6 @@
 // Soak checks the pool at sizes that are too large for go test, and exits with status 1 if a check fails.
 //
-//	go run ./soak           # some minutes, and about 6 GB of memory
+//	go run ./soak           # some minutes, and several GB of memory
 //	go run ./soak -small    # some seconds, for CI
 //
 // It has three parts, and -only picks one:
