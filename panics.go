@@ -12,7 +12,7 @@ import (
 type reportedError struct{ error }
 
 // unmark returns the error beneath a reportedError, which is never wrapped.
-func unmark(err error) (_ error, reported bool) { //nolint:staticcheck // the error is the value here
+func unmark(err error) (_ error, reported bool) {
 	if marked, ok := err.(*reportedError); ok { //nolint:errorlint // see above
 		return marked.error, true
 	}
