@@ -6,7 +6,7 @@
 // choose, as between two blocked submitters, the model follows every choice and keeps those that
 // the pool bears out.
 //
-// The tests are seeded and take about ten seconds. To search further, with a fresh seed:
+// The tests are seeded and take a few seconds. To search further, with a fresh seed:
 //
 //	go test ./model -timeout 1h -rapid.seed=0 -rapid.checks=50000
 //

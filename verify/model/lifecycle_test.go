@@ -33,7 +33,9 @@ func (m *model) interrupt(id int) {
 
 // conclude draws the consequences whose order does not matter.
 func (m *model) conclude() {
-	for len(m.held) == 0 && len(m.doomed()) > 0 {
+	// Whether a task that is let go finds room in the queue depends on how many have been dropped by then.
+	orderMatters := m.count(func(t *task) bool { return t.phase == held || t.phase == atLimit }) > 0
+	for !orderMatters && len(m.doomed()) > 0 {
 		m.dropForContext(m.doomed()[0])
 	}
 	if m.state != executor.StateRunning && m.state != executor.StateTerminated &&
