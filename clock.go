@@ -51,7 +51,7 @@ func (p *Pool) ring() {
 // delay accepts t, to start no earlier than due.
 func (t *task) delay(due, now time.Duration) error {
 	p := t.pool
-	t.since = due
+	t.edit().since = due
 	p.lock()
 	defer p.unlock()
 	if p.State() != StateRunning {

@@ -42,7 +42,7 @@ func (c *taskContext) Value(key any) any {
 	if key == (taskKey{}) {
 		return t
 	}
-	if value := t.front.value(key); value != nil {
+	if value := t.read().front.value(key); value != nil {
 		return value
 	}
 	// The context package finds the cause, and the parent to attach a child to, through Value.

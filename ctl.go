@@ -112,6 +112,7 @@ const (
 	lockBeforeOffer uint32 = 1 << iota
 	balanceAfterOffer
 	balanceAfterPoll
+	workerWaking
 )
 
 func (p *Pool) signaled(signal uint32) bool {
@@ -130,6 +131,9 @@ func (p *Pool) publishLocked() {
 	}
 	if p.idle.Len() > 0 && p.awake == 0 {
 		signals |= balanceAfterOffer
+	}
+	if p.awake > 0 {
+		signals |= workerWaking
 	}
 	if p.blocked.wantsService() {
 		signals |= lockBeforeOffer | balanceAfterPoll

@@ -23,7 +23,7 @@ func (t Task) Priority() int {
 	if t.t == nil {
 		return 0
 	}
-	return t.t.priority
+	return t.t.read().priority
 }
 
 // Detach takes the task out of the pool's care, and returns a function that runs it on the calling
@@ -67,8 +67,8 @@ func (t *task) letGo(err error, count *atomic.Uint64, keepFuture bool) *task {
 	if !isFuture || !keepFuture {
 		if fn := t.body.function(); fn != nil {
 			// Somebody waits for t. A stand-in takes the function, so that t can settle and let go of it.
-			standIn := &errorTask{fn: fn}
-			standIn.ctx, standIn.pool, standIn.body, standIn.priority = t.ctx, t.pool, standIn, t.priority
+			standIn := newBody(t.pool, errorTask{fn: fn}, []TaskOption{Priority(t.read().priority)})
+			standIn.ctx = t.ctx
 			standIn.state.Store(detached | loose)
 			t.dropAndSettle(err, count)
 			return &standIn.task

@@ -17,8 +17,8 @@ func Submit[T any](ctx context.Context, p *Pool, fn func(context.Context) (T, er
 	if err := p.check(ctx, fn != nil); err != nil {
 		return nil, err
 	}
-	f := &Future[T]{fn: fn}
-	err := f.init(ctx, p, f, opts)
+	f := newBody(p, Future[T]{fn: fn}, opts)
+	err := f.init(ctx)
 	if err == nil {
 		err = f.submit(ctx)
 	}
@@ -44,7 +44,7 @@ func (f *Future[T]) Get(ctx context.Context) (T, error) {
 	if err := f.await(ctx); err != nil {
 		return zero, err
 	}
-	return f.value, f.err
+	return f.value, f.err()
 }
 
 var errNoFuture = invalid("future is nil or the zero value, want one from a submission that succeeded")

@@ -22,10 +22,13 @@ type Group struct {
 	_       cacheLine
 
 	// A member occupies a slot from when it passes the limit until it is released.
+	slab       slab[member, *member]
 	slotsTaken atomic.Int64
 	changed    chan struct{} // closed when Wait should look again; guarded by members.mu
 	runnable   []*task       // for the lenders to try; guarded by members.mu
 	members    roster
+	_          cacheLine
+
 	slotsFreed atomic.Int64
 }
 
@@ -63,13 +66,13 @@ func (g *Group) SetLimit(n int) {
 // of the pool's tasks it never waits, so members can add members.
 func (g *Group) Go(ctx context.Context, fn func(context.Context) error, opts ...TaskOption) {
 	p := g.pool
-	m := &member{group: g}
-	m.fn = fn
-	err := p.check(ctx, fn != nil)
-	if err == nil {
-		err = m.init(ctx, p, m, opts)
+	if err := p.check(ctx, fn != nil); err != nil {
+		g.fail(err)
+		return
 	}
-	if err != nil {
+	m := g.slab.newBody(p, opts)
+	m.group, m.fn = g, fn
+	if err := m.init(ctx); err != nil {
 		g.fail(err)
 		return
 	}
@@ -190,11 +193,11 @@ func (m *member) unhold(collecting bool) bool {
 func (m *member) release(ending) {
 	g := m.group
 	m.fn = nil
-	if m.has(stopped) && is(m.err, context.Canceled) {
+	if m.has(stopped) && is(m.err(), context.Canceled) {
 		// It races with the members that ShutdownNow hands back. The group's error is the same whichever wins.
-		g.fail(fmt.Errorf("%w: %w", ErrStopped, m.err))
-	} else if m.err != nil {
-		g.fail(m.err)
+		g.fail(fmt.Errorf("%w: %w", ErrStopped, m.err()))
+	} else if m.err() != nil {
+		g.fail(m.err())
 	}
 	if !m.hasSlot {
 		return

@@ -50,7 +50,9 @@ func (p *Pool) attachObservers() error {
 		p.timed = len(p.hooks.before)+len(p.hooks.after)+len(p.hooks.dropped)+len(p.hooks.values) > 0
 		p.unlock()
 	}
-	p.bare = p.fifo != nil && !p.timed
+	_, builtin := p.store.(builtinStore)
+	p.bare = builtin && !p.timed
+	p.detailed = p.timed || p.fifo == nil || p.setup != nil
 	return nil
 }
 
@@ -81,9 +83,9 @@ func (p *Pool) callHooks(hooks []func(TaskInfo), info TaskInfo) {
 // beforeExecute runs the hooks that precede t, which starts at the given time.
 func (t *task) beforeExecute(started time.Duration) {
 	p := t.pool
-	info := TaskInfo{Context: t.ctx, Wait: started - t.since}
+	info := TaskInfo{Context: t.ctx, Wait: started - t.read().since}
 	for _, hook := range p.hooks.values {
-		p.guard(func() { t.front = overlaid(t.front, hook(info)) })
+		p.guard(func() { t.edit().front = overlaid(t.read().front, hook(info)) })
 	}
 	info.Context = t.context()
 	p.callHooks(p.hooks.before, info)
@@ -91,12 +93,12 @@ func (t *task) beforeExecute(started time.Duration) {
 
 func (t *task) afterExecute(started time.Duration) {
 	if p := t.pool; len(p.hooks.after) > 0 {
-		p.callHooks(p.hooks.after, TaskInfo{Context: t.context(), Wait: started - t.since, Run: p.now() - started, Err: t.err})
+		p.callHooks(p.hooks.after, TaskInfo{Context: t.context(), Wait: started - t.read().since, Run: p.now() - started, Err: t.err()})
 	}
 }
 
 func (t *task) afterDrop(err error) {
 	if p := t.pool; len(p.hooks.dropped) > 0 {
-		p.callHooks(p.hooks.dropped, TaskInfo{Context: t.ctx, Wait: max(0, p.now()-t.since), Err: err})
+		p.callHooks(p.hooks.dropped, TaskInfo{Context: t.ctx, Wait: max(0, p.now()-t.read().since), Err: err})
 	}
 }

@@ -96,16 +96,3 @@ func (p *Pool) resume(w *worker) {
 	}
 	w.wake <- struct{}{}
 }
-
-// A worker that has caught up with a steady stream of tasks holds back for a moment before it parks.
-// The submitter then neither pays for a wake-up nor trades a cache line with it for every task.
-// A worker that found only a few tasks parks at once, so a light load costs no spinning.
-const (
-	holdBackAfter = 4
-	holdBackSpins = 4000
-)
-
-func pause() {
-	for range holdBackSpins {
-	}
-}

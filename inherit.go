@@ -25,10 +25,11 @@ func follow(ctx context.Context) (context.Context, error) {
 // legacy returns a context with t's values that does not refer to t, so that a task which resubmits
 // itself builds no chain.
 func (t *task) legacy() context.Context {
-	if t.front == nil {
+	front := t.read().front
+	if front == nil {
 		return t.ctx
 	}
-	return &inherited{Context: withoutValuesOf(t.pool, t.ctx), front: t.front, pool: t.pool}
+	return &inherited{Context: withoutValuesOf(t.pool, t.ctx), front: front, pool: t.pool}
 }
 
 // inherited has the values that a pool gave to an ancestor. A chain of them has one for each pool.

@@ -20,8 +20,8 @@ func InvokeAll[T any](ctx context.Context, p *Pool, fns ...func(context.Context)
 	}
 	futures, tasks := make([]*Future[T], len(fns)), make([]*task, len(fns))
 	for i, fn := range fns {
-		f := &Future[T]{fn: fn}
-		_ = f.init(ctx, p, f, nil) // invoke looks at ctx again
+		f := newBody(p, Future[T]{fn: fn}, nil)
+		_ = f.init(ctx) // invoke looks at ctx again
 		futures[i], tasks[i] = f, &f.task
 	}
 	return futures, invoke(ctx, p, tasks)
@@ -40,9 +40,9 @@ func InvokeAny[T any](ctx context.Context, p *Pool, fns ...func(context.Context)
 	}
 	r := &race[T]{tasks: make([]*task, len(fns))}
 	for i, fn := range fns {
-		t := &racer[T]{race: r}
+		t := newBody(p, racer[T]{race: r}, nil)
 		t.fn = fn
-		_ = t.init(ctx, p, t, nil) // invoke looks at ctx again
+		_ = t.init(ctx) // invoke looks at ctx again
 		r.tasks[i] = &t.task
 	}
 	err := invoke(ctx, p, r.tasks)
@@ -54,7 +54,7 @@ func InvokeAny[T any](ctx context.Context, p *Pool, fns ...func(context.Context)
 	}
 	errs := make([]error, len(fns))
 	for i, t := range r.tasks {
-		errs[i] = t.err
+		errs[i] = t.err()
 	}
 	return zero, errors.Join(errs...)
 }
@@ -71,7 +71,7 @@ type racer[T any] struct {
 
 func (t *racer[T]) release(how ending) {
 	t.Future.release(how)
-	if t.err == nil && t.race.winner.CompareAndSwap(nil, t) {
+	if t.err() == nil && t.race.winner.CompareAndSwap(nil, t) {
 		abortAll(t.race.tasks, context.Canceled)
 	}
 }

@@ -12,8 +12,18 @@ import (
 // Its methods are safe for concurrent use.
 type Job struct {
 	// A one-shot job is its own task. A periodic one only settles, when its last run has.
-	errorTask
+	loudTask
 	series *series
+}
+
+// A loudTask's error goes to the error handler, since nobody need be waiting for it.
+type loudTask struct{ errorTask }
+
+func (t *loudTask) release(how ending) {
+	t.fn = nil
+	if how == ran {
+		t.pool.report(t.err())
+	}
 }
 
 // A plan returns when the run after last is due, if there is one. For the first run, last is nil.
@@ -26,7 +36,7 @@ type series struct {
 }
 
 type jobRun struct {
-	errorTask
+	loudTask
 	job     *Job
 	started time.Duration
 }
@@ -57,16 +67,16 @@ func (j *Job) Err() error {
 	if !j.has(settled) {
 		return nil
 	}
-	return j.err
+	return j.err()
 }
 
 func (s *ScheduledPool) repeat(ctx context.Context, fn func(context.Context) error, next plan) (*Job, error) {
 	if err := s.pool().check(ctx, fn != nil); err != nil {
 		return nil, err
 	}
-	j := &Job{series: &series{plan: next}}
+	j := newBody(s.Pool, Job{series: &series{plan: next}}, nil)
 	j.fn = fn
-	if err := j.init(ctx, s.Pool, &j.errorTask, nil); err != nil {
+	if err := j.init(ctx); err != nil {
 		return nil, err
 	}
 	if s.State() != StateRunning {
@@ -116,9 +126,8 @@ func (j *Job) armAfter(last *jobRun) (err error) {
 	if protect(&crash, func() { due, more, err = j.series.plan(last) }); !more {
 		return err
 	}
-	run := &jobRun{job: j}
-	run.ctx, run.fn, run.loud = j.ctx, j.fn, true
-	run.bind(j.pool, run, nil)
+	run := newDetailedBody(j.pool, jobRun{job: j}, nil)
+	run.ctx, run.fn = j.ctx, j.fn
 	j.series.unsettled.Add(1)
 	j.series.latest.Store(run)
 	jitter.Point()
@@ -132,7 +141,8 @@ func (j *Job) end(err error) {
 	if j.state.Or(returned)&doomed != 0 {
 		err = context.Canceled
 	}
-	j.err, j.fn, j.series.plan = err, nil, nil
+	j.setErr(err)
+	j.fn, j.series.plan = nil, nil
 }
 
 func (j *Job) runSettled() {
@@ -148,15 +158,19 @@ func (r *jobRun) call(ctx context.Context) error {
 }
 
 func (r *jobRun) release(how ending) {
-	r.fn = nil
+	defer r.passOn(how)
+	r.loudTask.release(how)
+}
+
+func (r *jobRun) passOn(how ending) {
 	j := r.job
 	switch reason := j.stopReason(); {
 	case how == dropped:
-		j.end(r.err)
+		j.end(r.err())
 	case reason != nil:
 		j.end(reason)
 	default:
-		r.started = max(r.started, r.since)
+		r.started = max(r.started, r.read().since)
 		_ = j.armAfter(r) // Err has it
 	}
 }

@@ -16,6 +16,7 @@ type Keyed[K comparable] struct {
 	backlog
 	capacity int
 	err      error
+	slab     slab[keyedTask[K], *keyedTask[K]]
 
 	// Guarded by backlog.mu.
 	keys     shrinkmap.Map[K, *keyQueue[K]]
@@ -66,9 +67,9 @@ func (k *Keyed[K]) ExecuteContext(ctx context.Context, key K, fn func(context.Co
 	if !equalsItself(key) {
 		return invalid("key is %v, want one that is comparable and equal to itself", key)
 	}
-	t := &keyedTask[K]{keyed: k}
-	t.fn = fn
-	if err := t.init(ctx, p, t, nil); err != nil {
+	t := k.slab.newBody(p, nil)
+	t.keyed, t.fn = k, fn
+	if err := t.init(ctx); err != nil {
 		return err
 	}
 	return t.enter(func() error {
@@ -143,8 +144,8 @@ func (t *keyedTask[K]) release(how ending) {
 		t.passKeyOn()
 	}
 	t.contextTask.release(how)
-	if how == dropped && is(t.err, ErrDiscarded) {
-		t.pool.report(fmt.Errorf("executor: a task of a Keyed never started: %w", t.err))
+	if how == dropped && is(t.err(), ErrDiscarded) {
+		t.pool.report(fmt.Errorf("executor: a task of a Keyed never started: %w", t.err()))
 	}
 }
 

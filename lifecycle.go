@@ -45,7 +45,7 @@ func (p *Pool) ShutdownNow() []Task {
 	}
 	p.publishLocked()
 	var waiting, delayed []*task
-	for it := p.takeLocked(); !it.None(); it = p.takeLocked() {
+	for it := p.takeLocked(); !it.none(); it = p.takeLocked() {
 		waiting = append(waiting, p.record(it))
 	}
 	for _, t := p.delayed.First(); t != nil; _, t = p.delayed.First() {

@@ -156,11 +156,11 @@ func (t *task) standInLine(ctx context.Context, in *inbox) error {
 	p.lock()
 	defer p.unlock()
 	p.seq++
-	t.where, t.ticket = inLine, p.seq
+	t.where, t.edit().ticket = inLine, p.seq
 	t.body.announce()
 	err := p.blocked.wait(ctx, p, t, in, func() error {
 		t.where = elsewhere
-		err := p.admitLocked(item{Record: t})
+		err := p.admitLocked(item{task: t})
 		if err != nil {
 			t.where = inLine
 		}
@@ -194,8 +194,8 @@ func (p *Pool) overdueBlockedLocked() item {
 	if w == nil || p.reserved.Len() > 0 {
 		return item{}
 	}
-	if key, t := p.lane.First(); t == nil || key.Seq < w.task.ticket || !p.store.empty() || !p.takeBlockedLocked(w) {
+	if key, t := p.lane.First(); t == nil || key.Seq < w.task.read().ticket || !p.store.empty() || !p.takeBlockedLocked(w) {
 		return item{}
 	}
-	return item{Record: w.task}
+	return item{task: w.task}
 }

@@ -46,6 +46,7 @@ type mapping[In, Out any] struct {
 
 	first  atomic.Pointer[mapItem[In, Out]]
 	last   *mapItem[In, Out]
+	slab   slab[mapItem[In, Out], *mapItem[In, Out]]
 	length int
 	err    error // what ends the sequence
 	over   bool
@@ -90,8 +91,9 @@ func (m *mapping[In, Out]) run(in iter.Seq[In], window int) error {
 // submit yields what becomes ready while it waits for room: the loop may want no more after that.
 func (m *mapping[In, Out]) submit(value In) error {
 	for !m.over {
-		t := &mapItem[In, Out]{mapping: m, in: value}
-		if err := t.init(m.ctx, m.pool, t, nil); err != nil {
+		t := m.slab.newBody(m.pool, nil)
+		t.mapping, t.in = m, value
+		if err := t.init(m.ctx); err != nil {
 			return err
 		}
 		if m.length == 0 {
@@ -128,14 +130,16 @@ func (m *mapping[In, Out]) link(t *mapItem[In, Out]) {
 func (m *mapping[In, Out]) yieldFirst() {
 	t := m.first.Load()
 	if m.err = t.await(m.ctx); m.err == nil {
-		m.err = t.err
+		m.err = t.err()
 	}
 	if m.over = m.err != nil; m.over {
 		return
 	}
 	m.first.Store(t.next.Swap(nil))
 	m.length--
-	m.over = !m.yield(t.out, nil)
+	var out Out
+	out, t.out = t.out, out
+	m.over = !m.yield(out, nil)
 }
 
 func (m *mapping[In, Out]) cancel() { m.first.Load().abortOnwards(true) }
@@ -165,7 +169,7 @@ func (t *mapItem[In, Out]) function() func(context.Context) error {
 func (t *mapItem[In, Out]) release(how ending) {
 	var zero In
 	t.in = zero
-	if t.err != nil && how != refused {
+	if t.err() != nil && how != refused {
 		t.mapping.failed.Store(true)
 		jitter.Point()
 		t.next.Load().abortOnwards(false)

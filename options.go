@@ -118,3 +118,12 @@ type TaskOption struct {
 
 // Priority sets a task's priority. In a priority queue higher runs first; the default is 0.
 func Priority(n int) TaskOption { return TaskOption{priority: n, hasPriority: true} }
+
+func priorityOf(opts []TaskOption) (priority int) {
+	for _, opt := range opts {
+		if opt.hasPriority {
+			priority = opt.priority
+		}
+	}
+	return priority
+}

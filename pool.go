@@ -21,6 +21,7 @@ type Pool struct {
 	store      store
 	fifo       *fifo.Queue[task] // the store's, if it has a fast path
 	bare       bool              // whether Execute can queue its function with no record
+	detailed   bool              // whether every record needs its details
 	timed      bool              // whether there are hooks to tell about tasks
 	epoch      time.Time
 	closing    chan struct{} // closed when admission closes
@@ -47,9 +48,9 @@ type Pool struct {
 	workerIDs   int
 	setupGaveUp bool // set-up has failed since shutdown
 	blocked     line
-	reserved    ordered.Tree[task] // tasks handed to workers that are not yet set up
-	lane        ordered.Tree[task] // accepted tasks that the queue may not refuse
-	delayed     ordered.Tree[task]
+	reserved    ordered.Tree[*task] // tasks handed to workers that are not yet set up
+	lane        ordered.Tree[*task] // accepted tasks that the queue may not refuse
+	delayed     ordered.Tree[*task]
 	seq         uint64
 	backlogs    list.List[backlog] // of the helpers that hold tasks
 	alarm       alarm
@@ -66,7 +67,13 @@ type Pool struct {
 type cacheLine [64]byte
 
 // An item is what waits for a worker: a record, or the bare function of a plain Execute.
-type item = fifo.Entry[task]
+type item struct {
+	fn       func()
+	task     *task
+	priority int // of a bare function
+}
+
+func (it item) none() bool { return it.fn == nil && it.task == nil }
 
 // Name returns the name given by [WithName].
 func (p *Pool) Name() string { return p.name }
@@ -78,7 +85,7 @@ func (p *Pool) Name() string { return p.name }
 // is full, workers are added up to the maximum size, and then the [Policy] decides; only a policy can
 // make Execute block. After shutdown it returns [ErrShutdown]. A panic in fn goes to the error handler.
 func (p *Pool) Execute(fn func(), opts ...TaskOption) error {
-	if p != nil && p.bare && fn != nil && len(opts) == 0 && p.offer(item{Func: fn}) {
+	if p != nil && p.bare && fn != nil && len(opts) == 0 && p.offer(item{fn: fn}) {
 		return nil
 	}
 	return p.executeSlow(fn, opts)
@@ -89,14 +96,15 @@ func (p *Pool) executeSlow(fn func(), opts []TaskOption) error {
 	if err := p.check(ctx, fn != nil); err != nil {
 		return err
 	}
-	if !p.bare || len(opts) > 0 {
-		return newFuncTask(p, fn, opts).submit(ctx)
+	it := item{fn: fn, priority: priorityOf(opts)}
+	if !p.bare || it.priority != 0 && p.fifo != nil { // a cell of the FIFO has no room for a priority
+		return p.record(it).submit(ctx)
 	}
 	p.lock()
-	err := p.executeLocked(item{Func: fn})
+	err := p.executeLocked(it)
 	p.unlock()
 	if isFull(err) {
-		return p.reject(ctx, item{Func: fn})
+		return p.reject(ctx, it)
 	}
 	return p.countRefusal(err)
 }
@@ -111,8 +119,8 @@ func (p *Pool) ExecuteContext(ctx context.Context, fn func(context.Context), opt
 	if err := p.check(ctx, fn != nil); err != nil {
 		return err
 	}
-	t := &contextTask{fn: fn}
-	if err := t.init(ctx, p, t, opts); err != nil {
+	t := newBody(p, contextTask{fn: fn}, opts)
+	if err := t.init(ctx); err != nil {
 		return err
 	}
 	return t.submit(ctx)
@@ -134,9 +142,9 @@ func (p *Pool) check(ctx context.Context, hasFunc bool) error {
 // submit admits t, and leaves it to the policy if the pool is full.
 func (t *task) submit(ctx context.Context) error {
 	return t.enter(func() error {
-		err := t.pool.execute(item{Record: t})
+		err := t.pool.execute(item{task: t})
 		if isFull(err) {
-			return t.pool.reject(ctx, item{Record: t})
+			return t.pool.reject(ctx, item{task: t})
 		}
 		return t.pool.countRefusal(err)
 	})
@@ -144,7 +152,7 @@ func (t *task) submit(ctx context.Context) error {
 
 // executeWaiting admits t, and waits for room if the pool is full, whatever the policy.
 func (t *task) executeWaiting(ctx context.Context, mind *task) error {
-	err := t.pool.execute(item{Record: t})
+	err := t.pool.execute(item{task: t})
 	if isFull(err) {
 		return t.waitForRoom(ctx, mind)
 	}
@@ -168,11 +176,13 @@ func (p *Pool) execute(it item) error {
 
 // offer is the fast path of admission.
 func (p *Pool) offer(it item) bool {
-	if p.signaled(lockBeforeOffer) || !p.fifo.Offer(it, slotOf(it)) {
+	if p.signaled(lockBeforeOffer) || !p.fifo.OfferYielding(it.entry()) {
 		return false
 	}
 	if p.signaled(balanceAfterOffer) {
 		p.balance()
+	} else if p.signaled(workerWaking) {
+		p.makeWay()
 	}
 	return true
 }
@@ -199,7 +209,7 @@ func (p *Pool) admitLocked(it item) error {
 			}
 			// The spare worker takes what has waited longest, which keeps the order and may make room.
 			first := p.nextLocked()
-			if first.None() {
+			if first.none() {
 				p.handOffLocked(it)
 				p.tally.accepted++
 				return nil
@@ -219,7 +229,7 @@ func (p *Pool) admitLocked(it item) error {
 // force admits t without waiting or asking the policy: it goes to the lane if the pool is full.
 // It fails only if the pool is past the given state.
 func (p *Pool) force(t *task, latest State) error {
-	if p.offer(item{Record: t}) {
+	if p.offer(item{task: t}) {
 		return nil
 	}
 	p.lock()
@@ -231,7 +241,7 @@ func (p *Pool) forceLocked(t *task, latest State) error {
 	if p.State() > latest {
 		return ErrShutdown
 	}
-	if p.executeLocked(item{Record: t}) != nil {
+	if p.executeLocked(item{task: t}) != nil {
 		p.laneLocked(t)
 		p.tally.accepted++
 	}

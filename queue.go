@@ -43,7 +43,9 @@ func NewSynchronousQueue() Queue { return NewBoundedQueue(0) }
 // NewPriorityQueue returns a queue that serves a higher [Priority] first, and equal ones in order of
 // arrival. The capacity may be [Unbounded].
 func NewPriorityQueue(capacity int) Queue {
-	return &builtinQueue{store: &priorityStore{capacity: capacity}, err: checkCapacity(capacity)}
+	store := new(priorityStore)
+	store.setCapacity(capacity)
+	return &builtinQueue{store: store, err: checkCapacity(capacity)}
 }
 
 // builtinQueue is the public face of a store. A pool goes to the store directly.
@@ -54,14 +56,14 @@ type builtinQueue struct {
 }
 
 func (q *builtinQueue) Offer(t Task) bool {
-	return t.t != nil && !q.taken.Load() && q.store.offer(item{Record: t.t})
+	return t.t != nil && !q.taken.Load() && q.store.offer(item{task: t.t})
 }
 
 func (q *builtinQueue) Poll() (Task, bool) {
 	if q.taken.Load() {
 		return Task{}, false
 	}
-	t := q.store.poll().Record
+	t := q.store.poll().task
 	return Task{t}, t != nil
 }
 

@@ -157,29 +157,29 @@ func (t *task) displace() error {
 	var room [maxEvictions + 1]item
 	victims := room[:0]
 	p.lock()
-	err := p.executeLocked(item{Record: t})
+	err := p.executeLocked(item{task: t})
 	for tries := 0; isFull(err) && tries < maxEvictions; tries++ {
 		victim := p.polledLocked(p.store.evict(t))
-		if !victim.None() {
+		if !victim.none() {
 			victims = append(victims, victim)
 		}
 		jitter.Point()
-		if err = p.admitLocked(item{Record: t}); victim.None() || p.fifo == nil {
+		if err = p.admitLocked(item{task: t}); victim.none() || p.fifo == nil {
 			break
 		}
 	}
 	if isFull(err) {
-		victims, err = append(victims, item{Record: t}), nil
+		victims, err = append(victims, item{task: t}), nil
 		p.tally.accepted++
 	}
 	p.guests++
 	p.unlock()
 	defer p.leave()
 	each(victims, func(it item) {
-		if it.Record == nil {
+		if it.task == nil {
 			p.counts.discarded.Add(1) // a bare function has nobody to tell
 		} else {
-			it.Record.dropAndSettle(ErrDiscarded, &p.counts.discarded)
+			it.task.dropAndSettle(ErrDiscarded, &p.counts.discarded)
 		}
 	})
 	return err

@@ -34,8 +34,8 @@ func SubmitAfter[T any](ctx context.Context, s *ScheduledPool, delay time.Durati
 	if err := s.pool().check(ctx, fn != nil); err != nil {
 		return nil, err
 	}
-	f := &Future[T]{fn: fn}
-	if err := s.submitAfter(ctx, &f.task, f, delay); err != nil {
+	f := newDetailedBody(s.Pool, Future[T]{fn: fn}, nil)
+	if err := s.submitAfter(ctx, &f.task, delay); err != nil {
 		return nil, err
 	}
 	return f, nil
@@ -46,16 +46,16 @@ func (s *ScheduledPool) Schedule(ctx context.Context, delay time.Duration, fn fu
 	if err := s.pool().check(ctx, fn != nil); err != nil {
 		return nil, err
 	}
-	j := new(Job)
-	j.fn, j.loud = fn, true
-	if err := s.submitAfter(ctx, &j.task, &j.errorTask, delay); err != nil {
+	j := newDetailedBody(s.Pool, Job{}, nil)
+	j.fn = fn
+	if err := s.submitAfter(ctx, &j.task, delay); err != nil {
 		return nil, err
 	}
 	return j, nil
 }
 
-func (s *ScheduledPool) submitAfter(ctx context.Context, t *task, b body, delay time.Duration) error {
-	if err := t.init(ctx, s.Pool, b, nil); err != nil {
+func (s *ScheduledPool) submitAfter(ctx context.Context, t *task, delay time.Duration) error {
+	if err := t.init(ctx); err != nil {
 		return err
 	}
 	now := s.now()
@@ -67,7 +67,7 @@ func (s *ScheduledPool) submitAfter(ctx context.Context, t *task, b body, delay 
 // An error or panic goes to the error handler, and the job goes on.
 func (s *ScheduledPool) ScheduleAtFixedRate(ctx context.Context, initial, period time.Duration, fn func(context.Context) error) (*Job, error) {
 	return s.repeatEvery(ctx, initial, period, fn, func(last *jobRun) (time.Duration, bool, error) {
-		onGrid := func(at time.Duration) time.Duration { return at - (at-last.since)%period }
+		onGrid := func(at time.Duration) time.Duration { return at - (at-last.read().since)%period }
 		return max(later(onGrid(last.started), period), onGrid(s.now())), true, nil
 	})
 }

@@ -31,7 +31,7 @@ func (s *workerSetup) values() *overlay {
 
 // reserveLocked keeps a task for a worker that is not yet set up. Any worker may take it meanwhile.
 func (p *Pool) reserveLocked(it item) {
-	if !it.None() {
+	if !it.none() {
 		p.keepLocked(p.record(it), inReserve, 0)
 	}
 }
@@ -120,7 +120,7 @@ func (p *Pool) giveUp(w *worker, err error) bool {
 		return false
 	}
 	it := p.takeLocked()
-	if it.None() {
+	if it.none() {
 		p.unlock()
 		return true
 	}

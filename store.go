@@ -8,7 +8,7 @@ import (
 	"github.com/executor/executor/internal/ordered"
 )
 
-// A store is a Queue as the pool uses it, under the pool's lock. Only len needs none.
+// A store is a Queue as the pool uses it, under the pool's lock. Only len and capacity need none.
 type store interface {
 	offer(item) bool
 	poll() item
@@ -17,6 +17,7 @@ type store interface {
 	evict(newcomer *task) item
 	oldest() *task
 	len() int
+	capacity() int // Unbounded if unknown
 	empty() bool
 	// picky reports whether the store may refuse one task and accept another.
 	picky() bool
@@ -33,26 +34,23 @@ type builtinStore interface {
 
 type fifoStore struct{ queue *fifo.Queue[task] }
 
-func slotOf(it item) *fifo.Slot[task] {
-	if it.Record == nil {
-		return nil
+type entry = fifo.Entry[task]
+
+func itemOf(e entry) item { return item{fn: e.Func, task: e.Record} }
+
+func (it item) entry() (entry, *fifo.Slot) {
+	if it.task == nil {
+		return entry{Func: it.fn}, nil
 	}
-	return &it.Record.slot
+	return entry{Record: it.task}, &it.task.slot
 }
 
-// polled must see each item that the FIFO's Poll returns.
-func polled(it item) item {
-	if it.Record != nil {
-		it.Record.slot.Clear()
-	}
-	return it
-}
-
-func (s fifoStore) offer(it item) bool  { return s.queue.Offer(it, slotOf(it)) }
-func (s fifoStore) poll() item          { return polled(s.queue.Poll()) }
+func (s fifoStore) offer(it item) bool  { return s.queue.Offer(it.entry()) }
+func (s fifoStore) poll() item          { return itemOf(s.queue.Poll()) }
 func (s fifoStore) remove(t *task) bool { return s.queue.Remove(t, &t.slot) }
 func (s fifoStore) oldest() *task       { return s.queue.Peek() }
 func (s fifoStore) len() int            { return s.queue.Len() }
+func (s fifoStore) capacity() int       { return s.queue.Capacity() }
 func (s fifoStore) empty() bool         { return s.queue.Empty() }
 func (s fifoStore) picky() bool         { return false }
 func (s fifoStore) offered() uint64     { return s.queue.Offered() }
@@ -69,31 +67,36 @@ func (s fifoStore) evict(*task) item {
 
 // treeStore is what the stores that need the pool's lock have in common.
 type treeStore struct {
-	tasks         ordered.Tree[task]
+	tasks         ordered.Tree[entry]
 	length        atomic.Int64
 	offers, polls uint64
 }
 
-func (s *treeStore) add(key ordered.Key, t *task) {
-	s.tasks.Insert(key, t)
+func (s *treeStore) add(key ordered.Key, it item) {
+	s.tasks.Insert(key, entry{Func: it.fn, Record: it.task})
 	s.offers++
 	s.length.Add(1)
 }
 
+func (s *treeStore) holds(key ordered.Key, t *task) bool { return s.tasks.Get(key).Record == t }
+
 func (s *treeStore) delete(key ordered.Key, t *task) bool {
-	if !s.tasks.Delete(key, t) {
+	if !s.holds(key, t) {
 		return false
 	}
+	s.tasks.Delete(key)
 	s.length.Add(-1)
 	return true
 }
 
-func (s *treeStore) take(key ordered.Key, t *task) item {
-	if !s.delete(key, t) {
+func (s *treeStore) take(key ordered.Key, e entry) item {
+	if e.None() {
 		return item{}
 	}
+	s.tasks.Delete(key)
+	s.length.Add(-1)
 	s.polls++
-	return item{Record: t}
+	return item{fn: e.Func, task: e.Record, priority: int(^key.Rank)}
 }
 
 func (s *treeStore) len() int        { return int(s.length.Load()) }
@@ -104,37 +107,44 @@ func (s *treeStore) polled() uint64  { return s.polls }
 
 type priorityStore struct {
 	treeStore
-	capacity int
+	limit atomic.Int64
 }
 
 func (s *priorityStore) offer(it item) bool {
-	if s.tasks.Len() >= s.capacity {
+	if s.tasks.Len() >= s.capacity() {
 		return false
 	}
-	t := it.Record
-	t.key = ordered.Key{Rank: ^int64(t.priority), Seq: s.offers} // unlike minus, ^ cannot overflow
-	s.add(t.key, t)
+	key := ordered.Key{Rank: rank(it.priority), Seq: s.offers}
+	if t := it.task; t != nil {
+		key.Rank = rank(t.read().priority)
+		t.edit().key = key
+	}
+	s.add(key, it)
 	return true
 }
 
+// rank puts a higher priority first. Unlike minus, ^ cannot overflow.
+func rank(priority int) int64 { return ^int64(priority) }
+
 func (s *priorityStore) poll() item          { return s.take(s.tasks.First()) }
-func (s *priorityStore) remove(t *task) bool { return s.delete(t.key, t) }
+func (s *priorityStore) remove(t *task) bool { return s.delete(t.read().key, t) }
 func (s *priorityStore) picky() bool         { return false }
-func (s *priorityStore) setCapacity(n int)   { s.capacity = n }
+func (s *priorityStore) setCapacity(n int)   { s.limit.Store(int64(n)) }
+func (s *priorityStore) capacity() int       { return int(s.limit.Load()) }
 
 func (s *priorityStore) evict(newcomer *task) item {
-	t := s.tasks.FirstOfLastRank()
-	if t == nil || s.tasks.Len() > s.capacity || newcomer.priority < t.priority {
+	key, e := s.tasks.FirstOfLastRank()
+	if s.tasks.Len() > s.capacity() || rank(newcomer.read().priority) > key.Rank {
 		return item{}
 	}
-	return s.take(t.key, t)
+	return s.take(key, e)
 }
 
 func (s *priorityStore) oldest() (oldest *task) {
 	var least uint64
-	for key, t := range s.tasks.All() {
+	for key, e := range s.tasks.All() {
 		if oldest == nil || key.Seq < least {
-			oldest, least = t, key.Seq
+			oldest, least = e.Record, key.Seq
 		}
 	}
 	return oldest
@@ -150,12 +160,14 @@ type userStore struct {
 	complained bool
 }
 
+func arrival(t *task) ordered.Key { return ordered.Key{Seq: t.read().ticket} }
+
 func (s *userStore) offer(it item) (ok bool) {
-	t := it.Record
+	t := it.task
 	s.call(func() { ok = s.queue.Offer(Task{t}) })
 	if ok {
-		t.ticket = s.offers
-		s.add(ordered.Key{Seq: t.ticket}, t)
+		t.edit().ticket = s.offers
+		s.add(arrival(t), it)
 		s.longest = max(s.longest, s.len())
 	}
 	return ok
@@ -167,13 +179,13 @@ func (s *userStore) poll() (it item) {
 	}
 	s.call(func() {
 		// Tasks that Remove left behind are passed over.
-		for left := s.queue.Len(); left > 0 && it.None(); left-- {
-			if t, _ := s.queue.Poll(); t.t != nil && t.t.pool == s.pool {
-				it = s.take(ordered.Key{Seq: t.t.ticket}, t.t)
+		for left := s.queue.Len(); left > 0 && it.none(); left-- {
+			if t, _ := s.queue.Poll(); t.t != nil && t.t.pool == s.pool && s.holds(arrival(t.t), t.t) {
+				it = s.take(arrival(t.t), entry{Record: t.t})
 			}
 		}
 	})
-	if it.None() {
+	if it.none() {
 		s.complain(invalid("queue of type %T did not return a task that it had accepted, want Poll to return each", s.queue))
 		it = s.take(s.tasks.First())
 	}
@@ -181,7 +193,7 @@ func (s *userStore) poll() (it item) {
 }
 
 func (s *userStore) remove(t *task) bool {
-	if !s.delete(ordered.Key{Seq: t.ticket}, t) {
+	if !s.delete(arrival(t), t) {
 		return false
 	}
 	s.call(func() { s.queue.Remove(Task{t}) })
@@ -189,13 +201,14 @@ func (s *userStore) remove(t *task) bool {
 }
 
 func (s *userStore) evict(*task) item { return s.poll() }
+func (s *userStore) capacity() int    { return Unbounded }
 
 // A queue that is as long as it has ever been is most likely just full, and not worth offering every blocked task.
 func (s *userStore) picky() bool { return s.len() < s.longest }
 
 func (s *userStore) oldest() *task {
-	_, t := s.tasks.First()
-	return t
+	_, e := s.tasks.First()
+	return e.Record
 }
 
 func (s *userStore) call(method func()) {

@@ -8,32 +8,22 @@ import (
 
 	"github.com/executor/executor/internal/fifo"
 	"github.com/executor/executor/internal/jitter"
-	"github.com/executor/executor/internal/ordered"
 )
 
 // A task is the record of one submission. It is embedded in a body, which holds the function,
 // and it doubles as the function's context, so that a submission is one allocation.
 type task struct {
 	state       atomic.Uint32
-	where       place // guarded by Pool.mu, like key and ticket
-	loud        bool  // its error goes to the handler
-	watchedSeat uint8
+	where       place  // guarded by Pool.mu
+	watchedSeat uint8  // its owner's, like watched and depth
 	depth       uint16 // how many submissions are running their task beneath it
-	slot        fifo.Slot[task]
+	watched     *row
+	slot        fifo.Slot
 	pool        *Pool
 	ctx         context.Context // what it was submitted with; see follow
 	body        body
+	details     atomic.Pointer[details]
 	extras      atomic.Pointer[extras]
-
-	// Its owner's.
-	watched *row
-	front   *overlay
-	err     error
-
-	priority int
-	since    time.Duration // when it was submitted or is due; unset unless delayed or the pool is timed
-	key      ordered.Key   // in whichever tree holds it
-	ticket   uint64        // its order of arrival in the line of blocked submitters, or in a user's queue
 }
 
 // The bits of task.state.
@@ -56,18 +46,20 @@ func (t *task) has(bits uint32) bool { return t.state.Load()&bits != 0 }
 type ending uint8
 
 const (
-	ran ending = iota
+	ran     ending = iota
+	crashed        // it ran, and the error handler has had its panic or Goexit
 	dropped
 	refused // its submitter got an error
 )
 
 // A body is what differs between the kinds of task. *task supplies the methods that most do not need.
 type body interface {
+	record() *task
 	// call runs the function.
 	call(ctx context.Context) error
 	// function returns the same as call, in a form that outlives release.
 	function() func(context.Context) error
-	// release lets go of the function, and does whatever follows from task.err. It may call the pool.
+	// release lets go of the function, and does whatever follows from its error. It may call the pool.
 	release(how ending)
 	// wake tells waiters that the task has settled. It may run under the pool's lock.
 	wake()
@@ -80,28 +72,16 @@ type body interface {
 	stopWaiting()
 }
 
+func (t *task) record() *task    { return t }
 func (t *task) wake()            {}
 func (t *task) announce()        {}
 func (t *task) unhold(bool) bool { return false }
 func (t *task) stopWaiting()     {}
 
 // init readies t for submission with ctx, and returns ctx's error if that is too late.
-func (t *task) init(ctx context.Context, p *Pool, b body, opts []TaskOption) (err error) {
+func (t *task) init(ctx context.Context) (err error) {
 	t.ctx, err = follow(ctx)
-	t.bind(p, b, opts)
 	return err
-}
-
-func (t *task) bind(p *Pool, b body, opts []TaskOption) {
-	t.pool, t.body = p, b
-	for _, opt := range opts {
-		if opt.hasPriority {
-			t.priority = opt.priority
-		}
-	}
-	if p.timed {
-		t.since = p.now()
-	}
 }
 
 // enter surrounds admission with what every record needs: from here on, the end of its context drops it.
@@ -142,7 +122,9 @@ func (t *task) run(front *overlay) {
 	t.unwatch()
 	jitter.Point()
 	t.body.stopWaiting()
-	t.front = front
+	if front != nil {
+		t.edit().front = front
+	}
 	var started time.Duration
 	crash := errHookLeft
 	defer func() { t.finish(crash, started, inCare) }()
@@ -150,7 +132,7 @@ func (t *task) run(front *overlay) {
 		started = p.now()
 		t.beforeExecute(started)
 	}
-	protect(&crash, func() { t.err = t.body.call(t.context()) })
+	protect(&crash, func() { t.setErr(t.body.call(t.context())) })
 }
 
 // errHookLeft is the end of a task whose goroutine did not get past the hooks.
@@ -159,15 +141,17 @@ var errHookLeft error = &reportedError{ErrGoexit}
 func (t *task) finish(crash error, started time.Duration, inCare bool) {
 	p := t.pool
 	t.markReturned()
-	defer t.body.release(ran)
+	how := ran
 	if crash != nil {
-		t.err, _ = unmark(crash)
+		how = crashed
+	}
+	defer t.body.release(how)
+	if crash != nil {
+		t.edit().err, _ = unmark(crash)
 		if inCare {
 			p.counts.panicked.Add(1)
 		}
 		defer p.report(crash)
-	} else if t.loud {
-		defer p.report(t.err)
 	}
 	if p.timed && inCare {
 		t.afterExecute(started)
@@ -179,7 +163,7 @@ func (t *task) runOffWorker(caller *task) {
 	defer t.settleOffWorker()
 	var front *overlay
 	if caller != nil {
-		front = caller.front.ofWorker()
+		front = caller.read().front.ofWorker()
 	}
 	t.run(front)
 }
@@ -204,7 +188,7 @@ func (t *task) runOnSubmitter(caller *task) error {
 
 // drop ends t without running it. The caller owns t, and settles it afterwards.
 func (t *task) drop(err error, count *atomic.Uint64) {
-	t.err = err
+	t.setErr(err)
 	defer t.body.release(dropped)
 	t.unwatch()
 	t.body.stopWaiting()
@@ -224,7 +208,7 @@ func (t *task) dropAsGuest(err error, count *atomic.Uint64) {
 
 // refuse ends a task that was not accepted.
 func (t *task) refuse(err error) {
-	t.err = err
+	t.setErr(err)
 	t.unwatch()
 	defer t.settle()
 	t.body.release(refused)
@@ -285,19 +269,18 @@ type funcTask struct {
 	fn func()
 }
 
-func newFuncTask(p *Pool, fn func(), opts []TaskOption) *task {
-	t := &funcTask{fn: fn}
-	t.ctx = context.Background()
-	t.bind(p, t, opts)
-	return &t.task
-}
-
 // record returns the record of an item, making one for a bare function.
 func (p *Pool) record(it item) *task {
-	if it.Record != nil {
-		return it.Record
+	if it.task != nil {
+		return it.task
 	}
-	return newFuncTask(p, it.Func, nil)
+	var opts []TaskOption
+	if it.priority != 0 {
+		opts = []TaskOption{Priority(it.priority)}
+	}
+	t := newBody(p, funcTask{fn: it.fn}, opts)
+	t.ctx = context.Background()
+	return &t.task
 }
 
 func (t *funcTask) call(context.Context) error            { t.fn(); return nil }
@@ -319,7 +302,7 @@ func (t *contextTask) release(how ending) {
 		return
 	}
 	// No future will tell, and a request's context ending early is the commonest way to lose work.
-	if ended := t.ctx.Err(); ended != nil && is(t.err, ended) && t.pool.toldOfCancel.CompareAndSwap(false, true) {
+	if ended := t.ctx.Err(); ended != nil && is(t.err(), ended) && t.pool.toldOfCancel.CompareAndSwap(false, true) {
 		t.pool.report(fmt.Errorf("executor: a task never started, because its context ended while it waited: %w "+
 			"(use context.WithoutCancel for work that must outlive its context; this is reported once per pool)", ended))
 	}

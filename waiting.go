@@ -18,7 +18,7 @@ const (
 	inLine // its submitter is blocked, so it has not been accepted
 )
 
-func (p *Pool) treeOf(where place) *ordered.Tree[task] {
+func (p *Pool) treeOf(where place) *ordered.Tree[*task] {
 	switch where {
 	case inReserve:
 		return &p.reserved
@@ -30,8 +30,9 @@ func (p *Pool) treeOf(where place) *ordered.Tree[task] {
 
 func (p *Pool) keepLocked(t *task, where place, rank int64) {
 	p.seq++
-	t.where, t.key = where, ordered.Key{Rank: rank, Seq: p.seq}
-	p.treeOf(where).Insert(t.key, t)
+	key := ordered.Key{Rank: rank, Seq: p.seq}
+	t.where, t.edit().key = where, key
+	p.treeOf(where).Insert(key, t)
 }
 
 // laneLocked makes t wait beside the queue, for its turn after the tasks that are there now.
@@ -48,7 +49,7 @@ func (p *Pool) waitingLocked() int { return p.besideQueueLocked() + p.store.len(
 func (p *Pool) takeLocked() item {
 	if _, t := p.reserved.First(); t != nil {
 		p.removeLocked(t)
-		return item{Record: t}
+		return item{task: t}
 	}
 	return p.nextLocked()
 }
@@ -57,17 +58,17 @@ func (p *Pool) takeLocked() item {
 func (p *Pool) nextLocked() item {
 	key, t := p.lane.First()
 	if t == nil || uint64(key.Rank) > p.store.passed() {
-		if it := p.polledLocked(p.store.poll()); t == nil || !it.None() {
+		if it := p.polledLocked(p.store.poll()); t == nil || !it.none() {
 			return it
 		}
 	}
 	p.removeLocked(t)
-	return item{Record: t}
+	return item{task: t}
 }
 
 // polledLocked notes that an item left the queue other than by a worker's fast path.
 func (p *Pool) polledLocked(it item) item {
-	if !it.None() {
+	if !it.none() {
 		p.tally.assigned--
 	}
 	return it
@@ -81,7 +82,7 @@ func (p *Pool) removeLocked(t *task) bool {
 	case inLine:
 		return false
 	}
-	p.treeOf(t.where).Delete(t.key, t)
+	p.treeOf(t.where).Delete(t.read().key)
 	t.where = elsewhere
 	return true
 }
@@ -131,7 +132,7 @@ func (p *Pool) OldestWait() time.Duration {
 	since := time.Duration(math.MaxInt64)
 	note := func(t *task) {
 		if t != nil {
-			since = min(since, t.since)
+			since = min(since, t.read().since)
 		}
 	}
 	_, reserved := p.reserved.First()

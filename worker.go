@@ -44,7 +44,7 @@ type worker struct {
 	// Its goroutine's own.
 	last     lastTask
 	exiting  bool
-	streak   int   // tasks taken from the FIFO since it was last idle
+	pace     pacer
 	finished *task // to be settled once the worker is available again
 	setup    *workerSetup
 }
@@ -55,13 +55,13 @@ func (p *Pool) addWorker(first item) {
 	p.addWorkerCount(1)
 	p.goroutines++
 	p.tally.largest = max(p.tally.largest, p.workerCount())
-	w := new(worker)
+	w := &worker{pace: newPacer()}
 	switch {
 	case p.setup != nil:
 		w.setup = new(workerSetup)
 		p.setStateLocked(w, workerStarting)
 		p.reserveLocked(first)
-	case first.None():
+	case first.none():
 		p.setStateLocked(w, workerAwake)
 	default:
 		p.assignLocked(w)
@@ -79,18 +79,18 @@ func (p *Pool) runWorker(w *worker) {
 		return
 	}
 	it := w.takeDelivery()
-	if it.None() {
+	if it.none() {
 		it = p.getTask(w)
 	}
-	for !it.None() {
+	for !it.none() {
 		w.last = lastCounts
-		if it.Record == nil {
-			it = p.runFuncs(w, it.Func)
+		if it.task == nil {
+			it = p.runFuncs(w, it.fn)
 		} else {
-			w.runRecord(it.Record)
+			w.runRecord(it.task)
 			it = item{}
 		}
-		if it.None() && !w.exiting {
+		if it.none() && !w.exiting {
 			it = p.getTask(w)
 		}
 	}
@@ -114,10 +114,10 @@ func (p *Pool) runFuncs(w *worker, fn func()) (next item) {
 		}
 	}()
 	protect(&crash, func() {
-		it := item{Func: fn}
+		it := item{fn: fn}
 		fn = nil // a parked worker must keep no closure alive
-		for it.Func != nil {
-			it.Func()
+		for it.fn != nil {
+			it.fn()
 			it = p.getTask(w)
 			w.last = lastCounts
 		}
@@ -147,54 +147,54 @@ func (w *worker) noteEnding() {
 
 // getTask returns the worker's next task, waiting for one if need be, or none when it is to exit.
 func (p *Pool) getTask(w *worker) item {
-	if w.last == lastCounts && p.fifo != nil {
-		if it := polled(p.fifo.TryPoll()); !it.None() {
+	caughtUp := w.pace.caughtUp(p)
+	if !caughtUp && w.last == lastCounts && p.fifo != nil {
+		if it := itemOf(p.fifo.TryPoll()); !it.none() {
 			if p.signaled(balanceAfterPoll) {
 				p.balance()
 			}
-			w.streak++
 			w.settleFinished()
 			return it
 		}
 	}
-	return p.getTaskSlow(w)
+	return p.getTaskSlow(w, caughtUp)
 }
 
-func (p *Pool) getTaskSlow(w *worker) item {
-	holdBack := w.streak >= holdBackAfter
-	w.streak = 0
+func (p *Pool) getTaskSlow(w *worker, caughtUp bool) item {
 	p.lock()
 	p.checkInLocked(w)
-	for {
-		it := p.lookLocked(w)
-		w.exiting = w.state == workerRetired
-		if !it.None() || w.exiting {
-			w.settleFinished()
-			p.unlock()
-			return it
+	for caughtUp = caughtUp && w.state == workerFree; ; caughtUp = false {
+		if !caughtUp {
+			it := p.lookLocked(w)
+			if w.exiting = w.state == workerRetired; w.exiting || !it.none() {
+				w.settleFinished()
+				p.unlock()
+				return it
+			}
 		}
-		if holdBack && p.awake == 0 {
-			holdBack = false
-			p.setStateLocked(w, workerAwake)
-			w.settleFinished()
-			p.unlock()
-			pause()
+		if caughtUp || w.state == workerFree && w.pace.paying() {
+			afterRecord := w.finished != nil
+			p.rest(w, workerAwake)
+			w.pace.holdBack(p, afterRecord)
 		} else {
 			if w.wake == nil {
 				w.wake = make(chan struct{}, 1)
 			}
-			holdBack = false
-			p.setStateLocked(w, workerParked)
-			w.settleFinished()
-			p.unlock()
+			p.rest(w, workerParked)
 			<-w.wake
-			if it := w.takeDelivery(); !it.None() {
+			if it := w.takeDelivery(); !it.none() {
 				return it
 			}
 		}
-		jitter.Point()
 		p.lock()
 	}
+}
+
+// rest makes w idle, and releases the lock.
+func (p *Pool) rest(w *worker, state workerState) {
+	p.setStateLocked(w, state)
+	w.settleFinished()
+	p.unlock()
 }
 
 // checkInLocked frees a worker that has finished a task or its set-up.
@@ -217,10 +217,10 @@ func (p *Pool) lookLocked(w *worker) (it item) {
 	case p.workerCount() > p.max:
 		p.retireLocked(w)
 	default:
-		if it = p.overdueBlockedLocked(); it.None() {
+		if it = p.overdueBlockedLocked(); it.none() {
 			it = p.takeLocked()
 		}
-		if !it.None() {
+		if !it.none() {
 			p.assignLocked(w)
 		}
 	}

@@ -1,7 +1,7 @@
 // Package fifo is a first-in, first-out queue for many producers and consumers, with an exact and
 // adjustable capacity, closing, and removal from the middle.
 //
-// Entries have consecutive positions, and live in a list of segments. A producer wins a position with
+// Entries have consecutive positions, and live in segments. A producer wins a position with
 // one CAS on the tail and then writes the cell; a consumer sees the cell written and wins it with one
 // CAS on the head. Neither reads the other's word until it runs out of room or of entries.
 //
@@ -15,7 +15,9 @@
 package fifo
 
 import (
+	"cmp"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -60,14 +62,8 @@ type Entry[R any] struct {
 // None reports whether e is the zero value.
 func (e Entry[R]) None() bool { return e.Func == nil && e.Record == nil }
 
-// Slot remembers where a record is, for Remove.
-type Slot[R any] struct {
-	segment atomic.Pointer[segment[R]]
-	index   uint8
-}
-
-// Clear must be called on the slot of a polled record, which would otherwise keep the segments alive.
-func (s *Slot[R]) Clear() { s.segment.Store(nil) }
+// Slot remembers where a record was put, for Remove.
+type Slot struct{ position atomic.Uint64 }
 
 // A cell is unwritten while record is nil. With the queue's marker there, it holds fn, or is a
 // tombstone if fn is nil.
@@ -77,13 +73,9 @@ type cell[R any] struct {
 }
 
 type segment[R any] struct {
-	queue *Queue[R]
 	end   uint64 // the position after the last cell
 	cells [SegmentSize]cell[R]
-
-	// Guarded by queue.mu.
-	prev, next *segment[R]
-	dead       int
+	dead  int // guarded by Queue.mu
 }
 
 type cacheLine [128]byte
@@ -103,9 +95,10 @@ type Queue[R any] struct {
 	headSeg atomic.Pointer[segment[R]]
 	_       cacheLine
 
-	mu      sync.Mutex
-	dead    int64 // tombstones between head and tail
-	removed uint64
+	mu       sync.Mutex
+	segments []*segment[R] // from the head's to the tail's, without those between that hold only tombstones
+	dead     int64         // tombstones between head and tail
+	removed  uint64
 }
 
 // New returns an empty queue. Its first position is start, which only tests have reason to make other than 0.
@@ -120,7 +113,13 @@ func New[R any](capacity int, start uint64) *Queue[R] {
 }
 
 // Offer appends e, unless the queue is full or closed. A record comes with its slot.
-func (q *Queue[R]) Offer(e Entry[R], slot *Slot[R]) bool {
+func (q *Queue[R]) Offer(e Entry[R], slot *Slot) bool { return q.offer(e, slot, false) }
+
+// OfferYielding is Offer for a caller that can afford to yield its processor when it loses the tail to
+// another. Two producers that trade the tail's cache line get less done than one, with a consumer beside it.
+func (q *Queue[R]) OfferYielding(e Entry[R], slot *Slot) bool { return q.offer(e, slot, true) }
+
+func (q *Queue[R]) offer(e Entry[R], slot *Slot, yield bool) bool {
 	for {
 		tail := q.tail.Load()
 		if tail&closed != 0 {
@@ -135,8 +134,14 @@ func (q *Queue[R]) Offer(e Entry[R], slot *Slot[R]) bool {
 		}
 		jitter.Point()
 		seg := q.tailSeg.Load() // the tail's, if the CAS finds that it has not moved
+		if e.Record != nil {
+			slot.position.Store(position(tail))
+		}
 		jitter.Point()
 		if !q.tail.CompareAndSwap(tail, tail+step) {
+			if yield {
+				runtime.Gosched()
+			}
 			continue
 		}
 		jitter.Point()
@@ -144,14 +149,21 @@ func (q *Queue[R]) Offer(e Entry[R], slot *Slot[R]) bool {
 		if e.Record == nil {
 			c.fn = e.Func
 			c.record.Store(q.marker)
-			return true
+		} else {
+			c.record.Store(e.Record)
 		}
-		slot.index = index(tail)
-		slot.segment.Store(seg)
-		jitter.Point()
-		c.record.Store(e.Record)
 		return true
 	}
+}
+
+// backOff counts a race for the head lost in one call. Losing twice running means that the winner does
+// little else, and it gets on faster if the loser leaves the cache line alone for some microseconds.
+func backOff(lost int) int {
+	if lost > 0 {
+		for range 16000 {
+		}
+	}
+	return lost + 1
 }
 
 // extend moves the limit past the tail, or reports that the queue is full.
@@ -173,21 +185,19 @@ func (q *Queue[R]) extend() bool {
 	}
 	seg := q.tailSeg.Load()
 	if seg == nil || seg.end == tail {
-		seg = q.growLocked(seg, tail)
+		seg = q.growLocked(tail)
 	}
 	jitter.Point()
 	q.limit.Store(tail + uint64(min(room, distance(tail, seg.end)))*step)
 	return true
 }
 
-func (q *Queue[R]) growLocked(last *segment[R], tail uint64) *segment[R] {
-	seg := &segment[R]{queue: q, end: tail&^(span-1) + span, prev: last}
-	if last == nil {
+func (q *Queue[R]) growLocked(tail uint64) *segment[R] {
+	seg := &segment[R]{end: tail&^(span-1) + span}
+	if q.segments = append(q.segments, seg); len(q.segments) == 1 {
 		q.headSeg.Store(seg)
-	} else {
-		last.next = seg
-		last.unlinkIfDeadLocked()
 	}
+	q.dropIfDeadLocked(len(q.segments) - 2)
 	q.tailSeg.Store(seg)
 	return seg
 }
@@ -209,7 +219,7 @@ func (q *Queue[R]) Bar(on bool) {
 }
 
 func (q *Queue[R]) poll(stopAt uint64) Entry[R] {
-	for {
+	for lost := 0; ; {
 		head := q.head.Load()
 		if head&stopAt != 0 {
 			return Entry[R]{}
@@ -233,6 +243,7 @@ func (q *Queue[R]) poll(stopAt uint64) Entry[R] {
 			}
 			jitter.Point()
 			if q.head.Load() != head {
+				lost = backOff(lost)
 				continue
 			}
 			jitter.Point()
@@ -293,12 +304,11 @@ func (q *Queue[R]) skipLocked() {
 	head, seg := from, q.headSeg.Load()
 	for {
 		if head == seg.end {
-			if seg.next == nil {
+			if len(q.segments) == 1 {
 				break
 			}
-			seg = seg.next
-			seg.prev = nil
-			head = seg.end - span // past any segments that were unlinked
+			seg = q.dropFirstLocked()
+			head = seg.end - span // past any segments that were dropped
 			q.headSeg.Store(seg)
 		} else if c := &seg.cells[index(head)]; c.record.Load() == q.marker && c.fn == nil {
 			head += step
@@ -313,32 +323,50 @@ func (q *Queue[R]) skipLocked() {
 	}
 }
 
+// dropFirstLocked returns the new first segment.
+func (q *Queue[R]) dropFirstLocked() *segment[R] {
+	const few = 8
+	q.segments[0] = nil
+	switch rest := q.segments[1:]; {
+	case len(rest) > few:
+		q.segments = rest
+	case len(rest) == few:
+		q.segments = slices.Clone(rest) // lets go of the array that a burst needed
+	default:
+		q.segments = slices.Delete(q.segments, 0, 1)
+	}
+	return q.segments[0]
+}
+
 // Remove takes record out of the queue, and reports false if it is not there, or not yet.
-func (q *Queue[R]) Remove(record *R, slot *Slot[R]) bool {
-	seg := slot.segment.Load()
-	if seg == nil || seg.queue != q {
+func (q *Queue[R]) Remove(record *R, slot *Slot) bool {
+	at := slot.position.Load()
+	if q.headSeg.Load() == nil || distance(q.head.Load(), at) < 0 {
 		return false
 	}
 	jitter.Point()
 	q.freeze()
 	defer q.thaw()
-	c := &seg.cells[slot.index]
-	if distance(q.head.Load(), seg.end-span+uint64(slot.index)*step) < 0 || c.record.Load() != record {
+	i, found := slices.BinarySearchFunc(q.segments, at&^(span-1)+span, func(seg *segment[R], end uint64) int {
+		return cmp.Compare(distance(end, seg.end), 0)
+	})
+	if !found || distance(q.head.Load(), at) < 0 {
 		return false
 	}
-	c.record.Store(q.marker)
+	seg := q.segments[i]
+	if !seg.cells[index(at)].record.CompareAndSwap(record, q.marker) {
+		return false
+	}
 	q.dead++
 	q.removed++
 	seg.dead++
-	seg.unlinkIfDeadLocked()
-	q.skipLocked() // first: a Remove that finds the slot clear must also find the queue without the record
-	slot.Clear()
+	q.dropIfDeadLocked(i)
 	return true
 }
 
-func (s *segment[R]) unlinkIfDeadLocked() {
-	if s.dead == SegmentSize && s.prev != nil && s.next != nil {
-		s.prev.next, s.next.prev = s.next, s.prev
+func (q *Queue[R]) dropIfDeadLocked(i int) {
+	if i > 0 && i < len(q.segments)-1 && q.segments[i].dead == SegmentSize {
+		q.segments = slices.Delete(q.segments, i, i+1)
 	}
 }
 

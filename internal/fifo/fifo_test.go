@@ -15,20 +15,15 @@ import (
 // These tests use one goroutine. The module verify checks the queue under concurrency.
 
 type record struct {
-	slot Slot[record]
+	slot Slot
+	_    *int // keeps it out of the tiny allocator, which would tie its life to its neighbours'
 }
 
 func offer(q *Queue[record], r *record) bool { return q.Offer(Entry[record]{Record: r}, &r.slot) }
 
 func remove(q *Queue[record], r *record) bool { return q.Remove(r, &r.slot) }
 
-func poll(q *Queue[record]) *record {
-	r := q.Poll().Record
-	if r != nil {
-		r.slot.Clear()
-	}
-	return r
-}
+func poll(q *Queue[record]) *record { return q.Poll().Record }
 
 func fill(t *testing.T, q *Queue[record], n int) []*record {
 	records := make([]*record, n)
@@ -54,7 +49,7 @@ func drain(t *testing.T, q *Queue[record], want ...*record) {
 }
 
 func segments(q *Queue[record]) (all []weak.Pointer[segment[record]]) {
-	for seg := q.headSeg.Load(); seg != nil; seg = seg.next {
+	for _, seg := range q.segments {
 		all = append(all, weak.Make(seg))
 	}
 	return all
@@ -147,9 +142,9 @@ func TestRemoveFindsOnlyWhatWaitsInThisQueue(t *testing.T) {
 	records := fill(t, q, 3)
 	fill(t, other, 3)
 	assert.False(t, remove(other, records[1]))
-	assert.False(t, q.Remove(records[2], &records[1].slot))
+	assert.False(t, q.Remove(new(record), &records[1].slot), "never offered")
 	assert.Same(t, records[0], q.Poll().Record)
-	assert.False(t, remove(q, records[0]), "polled, with its slot not yet cleared")
+	assert.False(t, remove(q, records[0]), "polled")
 	assert.True(t, remove(q, records[1]))
 	assert.False(t, remove(q, records[1]))
 	drain(t, q, records[2])
@@ -197,7 +192,7 @@ func TestCellsLetGoOfWhatHasLeft(t *testing.T) {
 	offerWeakly := func(asFunc bool) weak.Pointer[record] {
 		r := new(record)
 		if asFunc {
-			require.True(t, q.Offer(Entry[record]{Func: func() { r.slot.Clear() }}, nil))
+			require.True(t, q.Offer(Entry[record]{Func: func() { runtime.KeepAlive(r) }}, nil))
 		} else {
 			require.True(t, offer(q, r))
 		}

@@ -29,7 +29,7 @@ type Tree[V any] struct {
 // the entry's, unless it is the first.
 type entry[V any] struct {
 	key   Key
-	value *V
+	value V
 	child *node[V]
 }
 
@@ -44,7 +44,7 @@ type node[V any] struct {
 func (t *Tree[V]) Len() int { return t.length }
 
 // Insert adds a key that the tree does not have.
-func (t *Tree[V]) Insert(key Key, value *V) {
+func (t *Tree[V]) Insert(key Key, value V) {
 	if t.root == nil {
 		t.root = new(node[V])
 	}
@@ -56,9 +56,24 @@ func (t *Tree[V]) Insert(key Key, value *V) {
 	t.length++
 }
 
-// Delete removes key if it has that value, and reports whether it did.
-func (t *Tree[V]) Delete(key Key, value *V) bool {
-	if t.length == 0 || !t.root.delete(key, value) {
+// Get returns the value of key, or the zero value.
+func (t *Tree[V]) Get(key Key) (value V) {
+	if t.length == 0 {
+		return value
+	}
+	n := t.root
+	for n.inner {
+		n = n.entries[n.floor(key)].child
+	}
+	if i := n.floor(key); i >= n.lo && n.entries[i].key == key {
+		value = n.entries[i].value
+	}
+	return value
+}
+
+// Delete removes key, and reports whether it was there.
+func (t *Tree[V]) Delete(key Key) bool {
+	if t.length == 0 || !t.root.delete(key) {
 		return false
 	}
 	t.length--
@@ -68,10 +83,10 @@ func (t *Tree[V]) Delete(key Key, value *V) bool {
 	return true
 }
 
-// First returns the entry with the least key. The value is nil if there is none.
-func (t *Tree[V]) First() (Key, *V) {
+// First returns the entry with the least key, or zero values.
+func (t *Tree[V]) First() (key Key, value V) {
 	if t.length == 0 {
-		return Key{}, nil
+		return key, value
 	}
 	n := t.root
 	for n.inner {
@@ -80,33 +95,25 @@ func (t *Tree[V]) First() (Key, *V) {
 	return n.entries[n.lo].key, n.entries[n.lo].value
 }
 
-// Pop removes and returns the value with the least key, or nil.
-func (t *Tree[V]) Pop() *V {
-	key, value := t.First()
-	t.Delete(key, value)
-	return value
-}
-
-// FirstOfLastRank returns the value with the least Seq among those of the greatest Rank, or nil.
-func (t *Tree[V]) FirstOfLastRank() *V {
+// FirstOfLastRank returns the entry with the least Seq among those of the greatest Rank, or zero values.
+func (t *Tree[V]) FirstOfLastRank() (key Key, value V) {
 	if t.length == 0 {
-		return nil
+		return key, value
 	}
 	n := t.root
 	for n.inner {
 		n = n.entries[n.hi-1].child
 	}
-	var first *V
-	t.root.ascend(Key{Rank: n.entries[n.hi-1].key.Rank}, func(_ Key, value *V) bool {
-		first = value
+	t.root.ascend(Key{Rank: n.entries[n.hi-1].key.Rank}, func(k Key, v V) bool {
+		key, value = k, v
 		return false
 	})
-	return first
+	return key, value
 }
 
 // All yields the entries in order. The loop must not change the tree.
-func (t *Tree[V]) All() iter.Seq2[Key, *V] {
-	return func(yield func(Key, *V) bool) {
+func (t *Tree[V]) All() iter.Seq2[Key, V] {
+	return func(yield func(Key, V) bool) {
 		if t.length > 0 {
 			t.root.ascend(Key{Rank: math.MinInt64}, yield)
 		}
@@ -138,7 +145,7 @@ func (n *node[V]) floor(key Key) int {
 }
 
 // insert returns n's new right sibling if n had to split.
-func (n *node[V]) insert(key Key, value *V) *node[V] {
+func (n *node[V]) insert(key Key, value V) *node[V] {
 	i, e := n.floor(key), entry[V]{key: key, value: value}
 	if n.inner {
 		right := n.entries[i].child.insert(key, value)
@@ -195,20 +202,20 @@ func (n *node[V]) cut(i int) {
 	}
 }
 
-func (n *node[V]) delete(key Key, value *V) bool {
+func (n *node[V]) delete(key Key) bool {
 	i := n.lo
 	if n.len() > 1 && !key.less(n.entries[i+1].key) {
 		i = n.floor(key)
 	}
 	e := &n.entries[i]
 	if !n.inner {
-		if e.key != key || e.value != value {
+		if e.key != key {
 			return false
 		}
 		n.cut(i)
 		return true
 	}
-	if !e.child.delete(key, value) {
+	if !e.child.delete(key) {
 		return false
 	}
 	switch left := e.child.len(); {
@@ -234,7 +241,7 @@ func (n *node[V]) mergeIfSparse(i int) {
 	n.cut(i)
 }
 
-func (n *node[V]) ascend(from Key, yield func(Key, *V) bool) bool {
+func (n *node[V]) ascend(from Key, yield func(Key, V) bool) bool {
 	for _, e := range n.entries[max(n.lo, n.floor(from)):n.hi] {
 		if n.inner && !e.child.ascend(from, yield) || !n.inner && !e.key.less(from) && !yield(e.key, e.value) {
 			return false

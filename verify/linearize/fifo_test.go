@@ -65,7 +65,7 @@ func TestAmongDeadSegments(t *testing.T) {
 
 type record struct {
 	id   int
-	slot fifo.Slot[record]
+	slot fifo.Slot
 }
 
 // A subject is a queue under test.
@@ -101,7 +101,6 @@ func (s *subject) fill(t *testing.T, n int) {
 func identify(e fifo.Entry[record]) (id int) {
 	switch {
 	case e.Record != nil:
-		e.Record.slot.Clear()
 		return e.Record.id
 	case e.Func != nil:
 		defer func() { id = recover().(int) }()
