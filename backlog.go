@@ -69,8 +69,8 @@ func (b *backlog) waitInLine(ctx context.Context, t *task, try func() error) err
 	defer b.pool.blockedInHelpers.Add(-1)
 	b.lock()
 	defer b.unlock()
-	for in := newInbox(); ; {
-		if err := b.line.wait(ctx, b, t, in, try); !isFull(err) {
+	for {
+		if err := b.line.wait(ctx, b, t, nil, try); !isFull(err) {
 			return err
 		}
 	}

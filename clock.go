@@ -78,7 +78,7 @@ func (p *Pool) promoteDueLocked() (promoted bool) {
 			p.setAlarmLocked(due)
 			break
 		}
-		p.removeLocked(t)
+		p.delayed.Delete(key)
 		p.laneLocked(t)
 		t.notify() // a waiter may now run it
 	}

@@ -132,6 +132,13 @@ func (in *inbox) poke() {
 	}
 }
 
+func (in *inbox) drain() {
+	select {
+	case <-in.signal:
+	default:
+	}
+}
+
 func (in *inbox) take() []*task {
 	in.mu.Lock()
 	defer in.mu.Unlock()

@@ -3,43 +3,55 @@ package executor
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
-	"github.com/executor/executor/internal/list"
+	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/shrinkmap"
 )
 
 // Keyed runs the tasks of one key one at a time, in order of submission, and different keys in parallel.
-// Busy keys take turns, a panic does not end a key, and an idle key costs no memory.
+// Busy keys take turns, a panic does not end a key, and an idle key costs no memory:
+// what a Keyed holds follows its unfinished tasks.
 // It is safe for concurrent use, and needs no closing: its tasks are the pool's.
 type Keyed[K comparable] struct {
-	backlog
 	capacity int
 	err      error
-	slab     slab[keyedTask[K], *keyedTask[K]]
+	_        cacheLine
 
-	// Guarded by backlog.mu.
-	keys     shrinkmap.Map[K, *keyQueue[K]]
+	// The tasks of a key form a chain, whose first is the pool's. One that ends with none behind it takes
+	// no lock, so its key is forgotten only by a later sweep. Sweeps keep the keys remembered in proportion
+	// to the unfinished tasks, and leave none once those are over.
+	backlog
+	slab     slab[keyedTask[K], *keyedTask[K]]
+	last     shrinkmap.Map[K, *keyedTask[K]]
+	unswept  []*keyedTask[K] // in order of submission
+	sweepAt  int             // the length of unswept at which a submitter sweeps
 	accepted uint64
 	seenLeft uint64 // an earlier value of left, which spares submitters that cache line
 	_        cacheLine
 
-	left atomic.Uint64 // accepted tasks that no longer wait
-}
-
-// A keyQueue exists while its key has a task.
-type keyQueue[K comparable] struct {
-	key     K
-	current *keyedTask[K] // the one that the pool has
-	held    list.List[keyedTask[K]]
+	left   atomic.Uint64 // accepted tasks that no longer wait
+	over   atomic.Uint64 // those that have ended
+	tidyAt atomic.Uint64 // the value of over at which a task that ends looks whether to sweep
 }
 
 type keyedTask[K comparable] struct {
 	contextTask
 	keyed *Keyed[K]
-	queue *keyQueue[K] // guarded by backlog.mu, like node
-	node  list.Node[keyedTask[K]]
+	link  atomic.Uint32
+
+	// Guarded by backlog.mu.
+	isLast     bool
+	prev, next *keyedTask[K] // prev is set while the task is held
+	key        K
 }
+
+// The bits of keyedTask.link. Whoever sets the second passes the key on.
+const (
+	followed uint32 = 1 << iota
+	ended
+)
 
 // NewKeyed returns a Keyed on p in which at most capacity tasks wait, counting all keys.
 // A nil pool or a capacity below 1 is reported by ExecuteContext.
@@ -68,14 +80,14 @@ func (k *Keyed[K]) ExecuteContext(ctx context.Context, key K, fn func(context.Co
 		return invalid("key is %v, want one that is comparable and equal to itself", key)
 	}
 	t := k.slab.newBody(p, nil)
-	t.keyed, t.fn = k, fn
+	t.keyed, t.key, t.fn = k, key, fn
 	if err := t.init(ctx); err != nil {
 		return err
 	}
 	return t.enter(func() error {
-		err := k.tryNow(func() error { return k.admitLocked(ctx, key, t) })
+		err := k.tryNow(func() error { return k.admitLocked(ctx, t) })
 		if isFull(err) {
-			err = k.waitInLine(ctx, &t.task, func() error { return k.admitLocked(ctx, key, t) })
+			err = k.waitInLine(ctx, &t.task, func() error { return k.admitLocked(ctx, t) })
 		}
 		return p.countRefusal(err)
 	})
@@ -88,46 +100,87 @@ func equalsItself[K comparable](key K) (equal bool) {
 	return key == same
 }
 
-func (k *Keyed[K]) admitLocked(ctx context.Context, key K, t *keyedTask[K]) error {
+func (k *Keyed[K]) admitLocked(ctx context.Context, t *keyedTask[K]) error {
 	if k.accepted-k.seenLeft >= uint64(k.capacity) {
 		k.seenLeft = k.left.Load()
 		if k.accepted-k.seenLeft >= uint64(k.capacity) && !k.pool.isTaskContext(ctx) {
 			return ErrSaturated
 		}
 	}
-	if q := k.keys.Get(key); q != nil {
+	last := k.last.Get(t.key)
+	if last != nil && last.link.Or(followed)&ended == 0 {
+		jitter.Point()
 		if err := k.holdLocked(); err != nil {
 			return err
 		}
-		t.queue = q
-		q.held.PushBack(&t.node, t)
-	} else {
-		if err := k.pool.force(&t.task, StateRunning); err != nil {
-			return err
-		}
-		t.queue = &keyQueue[K]{key: key, current: t}
-		k.keys.Set(key, t.queue)
+		t.prev, last.next = last, t
+	} else if err := k.pool.force(&t.task, StateRunning); err != nil {
+		return err
 	}
+	k.replaceLastLocked(last, t)
 	k.accepted++
+	if k.unswept = append(k.unswept, t); len(k.unswept) >= k.sweepAt {
+		k.sweepLocked()
+	}
 	return nil
 }
 
-func (k *Keyed[K]) heldTasks(yield func(*task) bool) {
-	for q := range k.keys.Values() {
-		for t := range q.held.All() {
-			if !yield(&t.task) {
-				return
-			}
+// replaceLastLocked changes the last task of a key. Either may be nil.
+func (k *Keyed[K]) replaceLastLocked(old, t *keyedTask[K]) {
+	if old != nil {
+		old.isLast = false
+	}
+	if t == nil {
+		k.last.Delete(old.key)
+		return
+	}
+	t.isLast = true
+	k.last.Set(t.key, t)
+}
+
+func (k *Keyed[K]) sweepLocked() {
+	const few = 64
+	k.unswept = slices.DeleteFunc(k.unswept, func(t *keyedTask[K]) bool {
+		if !t.hasEnded() {
+			return false
+		}
+		if t.isLast {
+			k.replaceLastLocked(t, nil)
+		}
+		var zero K
+		t.key = zero // its neighbours in the slab may outlive it
+		return true
+	})
+	k.sweepAt = 2*len(k.unswept) + few
+	if cap(k.unswept) > 16*k.sweepAt {
+		k.unswept = append([]*keyedTask[K](nil), k.unswept...)
+	}
+}
+
+// tidy is for when no submitter comes to sweep. It looks again each time half of the unfinished tasks have ended.
+func (k *Keyed[K]) tidy() {
+	k.lock()
+	defer k.unlock()
+	// Others may pass the new mark while they still see the old one, so look again after setting it.
+	for over := k.over.Load(); over >= k.tidyAt.Load(); over = k.over.Load() {
+		unfinished := k.accepted - over
+		jitter.Point()
+		k.tidyAt.Store(over + max(1, unfinished/2))
+		if uint64(len(k.unswept)) > 8*unfinished {
+			k.sweepLocked()
 		}
 	}
 }
 
-// forgetIfIdleLocked ends a key that has no task left.
-func (k *Keyed[K]) forgetIfIdleLocked(q *keyQueue[K]) {
-	if q.current == nil && q.held.Len() == 0 {
-		k.keys.Delete(q.key)
+func (k *Keyed[K]) heldTasks(yield func(*task) bool) {
+	for _, t := range k.unswept {
+		if t.prev != nil && !yield(&t.task) {
+			return
+		}
 	}
 }
+
+func (t *keyedTask[K]) hasEnded() bool { return t.link.Load()&ended != 0 }
 
 func (t *keyedTask[K]) stopWaiting() {
 	t.keyed.left.Add(1)
@@ -151,28 +204,36 @@ func (t *keyedTask[K]) release(how ending) {
 
 func (t *keyedTask[K]) passKeyOn() {
 	k := t.keyed
-	k.lock()
-	defer k.unlock()
-	q := t.queue
-	if t.queue = nil; q.current != t {
-		return
+	if t.link.Or(ended)&followed != 0 {
+		k.lock()
+		if next := t.next; next != nil && k.passOnLocked(&next.task) {
+			t.next, next.prev = nil, nil
+		}
+		k.unlock()
 	}
-	q.current = nil
-	if next := q.held.Front(); next != nil && k.passOnLocked(&next.task) {
-		q.held.Remove(&next.node)
-		q.current = next
+	over := k.over.Add(1)
+	jitter.Point()
+	if over >= k.tidyAt.Load() {
+		k.tidy()
 	}
-	k.forgetIfIdleLocked(q)
 }
 
 func (t *keyedTask[K]) unhold(collecting bool) bool {
 	k := t.keyed
 	k.lock()
 	defer k.unlock()
-	if !t.node.Linked() || !k.unholdLocked(collecting) {
+	prev, next := t.prev, t.next
+	if prev == nil || !k.unholdLocked(collecting) {
 		return false
 	}
-	t.queue.held.Remove(&t.node)
-	k.forgetIfIdleLocked(t.queue)
+	t.prev, t.next, prev.next = nil, nil, next
+	switch {
+	case next != nil:
+		next.prev = prev
+	case prev.hasEnded(): // and may have been swept
+		k.replaceLastLocked(t, nil)
+	default:
+		k.replaceLastLocked(t, prev)
+	}
 	return true
 }

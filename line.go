@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/executor/executor/internal/jitter"
@@ -16,6 +17,7 @@ import (
 type line struct {
 	waiters  list.List[waiter]
 	resuming *waiter
+	spare    *waiter
 }
 
 type waiter struct {
@@ -24,6 +26,7 @@ type waiter struct {
 	admit func() error // ErrSaturated while there is no room
 	err   error        // admit's last answer
 	inbox *inbox
+	own   *inbox // for a caller that has none
 }
 
 type lineOwner interface {
@@ -78,7 +81,7 @@ func (l *line) turnAway(t *task) {
 }
 
 // wait stands in line until admit has an answer, ctx ends or the pool shuts down.
-// It returns ErrSaturated if something else poked the inbox. The owner is locked before and after.
+// It returns ErrSaturated if something else poked the inbox, which may be nil. The owner is locked before and after.
 func (l *line) wait(ctx context.Context, owner lineOwner, t *task, in *inbox, admit func() error) error {
 	if err := t.refusal(ctx); err != nil {
 		return err
@@ -86,11 +89,15 @@ func (l *line) wait(ctx context.Context, owner lineOwner, t *task, in *inbox, ad
 	if ctx.Err() != nil {
 		ctx = t.ctx // the submitting task has returned, which is no reason to give up
 	}
-	w := &waiter{task: t, admit: admit, err: ErrSaturated, inbox: in}
+	w := l.spare
+	if l.spare = nil; w == nil {
+		w = &waiter{own: newInbox()}
+	}
+	w.task, w.admit, w.err, w.inbox = t, admit, ErrSaturated, cmp.Or(in, w.own)
 	l.waiters.PushBack(&w.node, w)
 	owner.unlock()
 	select {
-	case <-in.signal:
+	case <-w.inbox.signal:
 	case <-ctx.Done():
 	case <-t.pool.closing:
 	}
@@ -102,7 +109,11 @@ func (l *line) wait(ctx context.Context, owner lineOwner, t *task, in *inbox, ad
 	if w.node.Linked() {
 		l.waiters.Remove(&w.node)
 	}
-	return w.err
+	err := w.err
+	w.own.drain() // every poke was made under the lock
+	*w = waiter{own: w.own}
+	l.spare = w
+	return err
 }
 
 // refusal returns the reason, if any, for which a submission of t with ctx fails now.
@@ -130,8 +141,11 @@ func (t *task) waitForRoom(ctx context.Context, mind *task) error {
 	if lender != nil && mind != nil {
 		return ErrSaturated
 	}
-	in := newInbox(lender, mind)
-	defer in.close()
+	var in *inbox
+	if lender != nil || mind != nil {
+		in = newInbox(lender, mind)
+		defer in.close()
+	}
 	for mind == nil || !mind.has(settled) {
 		if lender != nil && lender.depth >= maxInlineDepth {
 			return p.force(t, StateRunning)

@@ -62,7 +62,7 @@ func (p *Pool) nextLocked() item {
 			return it
 		}
 	}
-	p.removeLocked(t)
+	p.lane.Delete(key) // t.where is left stale, so as not to wait for the record's cache line under the lock
 	return item{task: t}
 }
 
@@ -82,9 +82,9 @@ func (p *Pool) removeLocked(t *task) bool {
 	case inLine:
 		return false
 	}
-	p.treeOf(t.where).Delete(t.read().key)
+	found := p.treeOf(t.where).Delete(t.read().key)
 	t.where = elsewhere
-	return true
+	return found
 }
 
 // withdraw reports whether t was waiting. If so, the caller owns it and is a guest.

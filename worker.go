@@ -255,8 +255,11 @@ func (p *Pool) processWorkerExit(w *worker) {
 		}
 		p.lock()
 		p.goroutines--
+		last := p.goroutines == 0
 		p.unlock()
-		p.tryTerminate()
+		if last {
+			p.tryTerminate()
+		}
 	}()
 	p.cleanUp(w.setup)
 }

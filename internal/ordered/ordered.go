@@ -134,6 +134,13 @@ func (n *node[V]) floor(key Key) int {
 	if lo == hi || !key.less(n.entries[hi-1].key) {
 		return hi - 1
 	}
+	if !n.inner {
+		// A leaf is likely not in the cache. Its lines load together in a scan, and one by one in a binary search.
+		for hi > lo && key.less(n.entries[hi-1].key) {
+			hi--
+		}
+		return hi - 1
+	}
 	for lo < hi {
 		if mid := (lo + hi) >> 1; key.less(n.entries[mid].key) {
 			hi = mid
