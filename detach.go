@@ -6,7 +6,8 @@ import (
 )
 
 // Task is a handle on a submitted task, as a [Queue] or a [Policy] sees it and as [Pool.ShutdownNow]
-// returns it. It is comparable. The zero value is a task that does nothing.
+// returns it. It is comparable, but for a task with a future or of a helper, ShutdownNow's handle
+// is not equal to the queue's. The zero value is a task that does nothing.
 type Task struct{ t *task }
 
 // Context returns the context that the task was submitted with; for [Pool.Execute], context.Background.

@@ -39,8 +39,8 @@
 // A task that waits for other tasks of its pool would deadlock once every worker did the same. So pass the
 // task's own context to the wait: [Future.Get], [Group.Wait], [Map], [InvokeAll], [InvokeAny],
 // [AsCompleted], or a submission under Block. The call then runs what it waits for on the caller's worker.
-// That holds at any depth, even with one worker. It does not cover Done channels, other contexts, or
-// cycles across pools.
+// That holds at any depth, even with one worker, and for a context derived from the task's own. It does
+// not cover Done channels, other contexts, or cycles across pools.
 //
 // # Scheduling and composition
 //

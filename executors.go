@@ -15,6 +15,8 @@ const (
 // New returns a pool that keeps up to coreSize workers and grows to maxSize while its queue is full.
 // Unless options say otherwise, the queue holds 1024 tasks, workers above the core size retire after
 // 60 s idle, and the policy is [Abort]. No goroutine starts until there is a task.
+//
+// So New(0, 8) runs one task at a time until 1024 wait. To grow before queueing, give [WithGrowFirst].
 func New(coreSize, maxSize int, opts ...Option) (*Pool, error) {
 	return newPool(preset{core: coreSize, max: maxSize, capacity: defaultCapacity}, opts)
 }

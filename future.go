@@ -49,7 +49,7 @@ func (f *Future[T]) Get(ctx context.Context) (T, error) {
 
 var errNoFuture = invalid("future is nil or the zero value, want one from a submission that succeeded")
 
-// Done returns a channel that is closed once the future has settled. Unlike Get, waiting on it lends no worker.
+// Done returns a channel that is closed once the future has settled. Unlike Get, waiting on it never runs the task.
 func (f *Future[T]) Done() <-chan struct{} { return f.doneChan() }
 
 // Cancel reports whether this call kept the task from starting. If so, the future has settled with

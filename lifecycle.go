@@ -10,6 +10,9 @@ import (
 // Shutdown closes admission at once: new and blocked submitters get [ErrShutdown], and accepted tasks
 // go on. It then waits as [Pool.AwaitTermination] does. The context limits the wait, not the work:
 // pass one that has ended to begin a shutdown without waiting.
+//
+// Running tasks' own submissions are refused too: where tasks submit tasks, call [Pool.WaitIdle] first.
+// Accepted tasks include one-shot ones that are not yet due; see [WithCancelDelayedOnShutdown].
 func (p *Pool) Shutdown(ctx context.Context) error {
 	if ctx == nil {
 		return errNilContext
@@ -35,8 +38,7 @@ func (p *Pool) Close() error { return p.Shutdown(context.Background()) }
 // ShutdownNow closes admission, ends the contexts of running tasks with the cause [ErrStopped], and
 // returns the tasks that no worker has taken: the queue's in its order, then those held by a [Keyed]
 // or [Group], then delayed ones. Their futures get ErrStopped; [Task.Detach] can still run them.
-// It does not wait for running tasks. Only the first call returns any. The Task for a task that
-// somebody may wait for is a new one, not equal to the one that its queue was offered.
+// It does not wait for running tasks. Only the first call returns any.
 func (p *Pool) ShutdownNow() []Task {
 	p.lock()
 	if !p.closeLocked(StateStop) {

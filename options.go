@@ -39,7 +39,7 @@ func required(given bool, what string) error {
 	return nil
 }
 
-// WithName names the pool in errors, logs and metrics, and gives its workers the pprof label "pool".
+// WithName names the pool in [Abort]'s error, logs and metrics, and gives its workers the pprof label "pool".
 // A task that sets labels on its goroutine, as pprof.Do does, replaces those of its worker.
 func WithName(name string) Option {
 	return option(nil, func(c *config) { c.name = name })
@@ -117,6 +117,7 @@ type TaskOption struct {
 }
 
 // Priority sets a task's priority. In a priority queue higher runs first; the default is 0.
+// The other built-in queues ignore it.
 func Priority(n int) TaskOption { return TaskOption{priority: n, hasPriority: true} }
 
 func priorityOf(opts []TaskOption) (priority int) {

@@ -81,8 +81,7 @@ func (p *Pool) Name() string { return p.name }
 // Execute submits fn. If it returns an error, fn never runs. If it returns nil, fn runs once,
 // unless the policy discards it or [Pool.ShutdownNow] hands it back.
 //
-// Below the core size, each submission starts a worker. From there on tasks wait in the queue. When that
-// is full, workers are added up to the maximum size, and then the [Policy] decides; only a policy can
+// When the queue is full and the pool is at its maximum size, the [Policy] decides; only a policy can
 // make Execute block. After shutdown it returns [ErrShutdown]. A panic in fn goes to the error handler.
 func (p *Pool) Execute(fn func(), opts ...TaskOption) error {
 	if p != nil && p.bare && fn != nil && len(opts) == 0 && p.offer(item{fn: fn}) {
@@ -110,8 +109,8 @@ func (p *Pool) executeSlow(fn func(), opts []TaskOption) error {
 }
 
 // ExecuteContext is [Pool.Execute] for a function that takes a context. If ctx has ended it returns
-// ctx's error; if ctx ends while the task waits, the task never starts. Pass [context.WithoutCancel]
-// for work that must outlive a request.
+// ctx's error; if ctx ends while the task waits, the task never starts, and the first time that happens
+// the error handler is told. Pass [context.WithoutCancel] for work that must outlive a request.
 //
 // The task's context has ctx's values and deadline. It ends with ctx, on [Pool.ShutdownNow], and when
 // fn returns. Work that fn submits with it is not cancelled by fn's return, and follows ctx instead.

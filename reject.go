@@ -39,8 +39,8 @@ func DiscardOldest(p *Pool, t Task) error { return p.dispose(t, (*task).displace
 
 // Block waits for room, until the task's context ends (its error) or the pool shuts down ([ErrShutdown]).
 // A task of the same pool that submits with its own context runs the new task itself instead,
-// so that it cannot deadlock. To spare the stack, a task that 10,000 such calls enclose
-// waits beside the queue.
+// so that it cannot deadlock. Beyond 10,000 such calls within one another, the task is accepted
+// over the queue's capacity instead.
 func Block(p *Pool, t Task) error {
 	return p.dispose(t, func(t *task) error { return t.waitForRoom(t.submittedContext(), nil) })
 }

@@ -7,7 +7,7 @@ import (
 
 // A ScheduledPool is a [Pool] that can also start tasks later, once or repeatedly. Delayed tasks never
 // start early, start in order of due time, and once due are never rejected or discarded.
-// A negative delay is 0.
+// A negative delay is 0. Pass the embedded Pool to [Submit], [NewGroup] and the other helpers.
 //
 // [Pool.Shutdown] ends periodic jobs and lets one-shot tasks run when they are due,
 // unless the pool has [WithCancelDelayedOnShutdown].
