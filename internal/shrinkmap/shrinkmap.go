@@ -1,10 +1,7 @@
 // Package shrinkmap is a map that gives its memory back as it empties, which Go's own does not.
 package shrinkmap
 
-import (
-	"iter"
-	"maps"
-)
+import "maps"
 
 // A map that never held more than this many entries is not worth rebuilding.
 const small = 1024
@@ -36,6 +33,3 @@ func (m *Map[K, V]) Delete(key K) {
 		m.peak = len(m.entries)
 	}
 }
-
-// Values yields the values in no particular order.
-func (m *Map[K, V]) Values() iter.Seq[V] { return maps.Values(m.entries) }

@@ -2,7 +2,6 @@ package shrinkmap_test
 
 import (
 	"runtime"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -14,13 +13,12 @@ func TestZeroValueIsAnEmptyMap(t *testing.T) {
 	var m shrinkmap.Map[string, int]
 	m.Delete("a")
 	assert.Zero(t, m.Get("a"))
-	assert.Empty(t, slices.Collect(m.Values()))
 
 	m.Set("a", 1)
 	m.Set("b", 2)
 	m.Set("a", 3)
 	assert.Equal(t, 3, m.Get("a"))
-	assert.Equal(t, []int{2, 3}, slices.Sorted(m.Values()))
+	assert.Equal(t, 2, m.Get("b"))
 	m.Delete("a")
 	assert.Zero(t, m.Get("a"))
 }
@@ -44,8 +42,7 @@ func TestShrinksAndKeepsWhatIsLeft(t *testing.T) {
 		m.Delete(key)
 	}
 	assert.Less(t, heapInUse()-before, full/50)
-	assert.Equal(t, []int{-2, -1, 0}, slices.Sorted(m.Values()))
-	assert.Equal(t, -2, m.Get(2))
+	assert.Equal(t, []int{-1, -2, 0}, []int{m.Get(1), m.Get(2), m.Get(3)})
 }
 
 func TestHoveringAtOneSizeDoesNotRebuild(t *testing.T) {
