@@ -100,7 +100,7 @@ func (b *backlog) passOnLocked(t *task) bool {
 	if b.held.Load() > 1 {
 		b.held.Add(-1) // first, so that Stats never counts it twice
 		jitter.Point()
-		if p.offer(item{task: t}) {
+		if p.offer(item{task: t}, false) {
 			return true
 		}
 		b.held.Add(1)

@@ -38,8 +38,9 @@ import (
 // Shutdown closes the FIFO's tail, so a submitter that won the tail has been accepted and nothing need be
 // taken back.
 //
-// Locks are taken in this order: a helper's backlog, Pool.mu, then any of the leaves (the FIFO, a roster,
-// a task's extras, an inbox). Hooks, policies and the error handler run with none held.
+// Locks are taken in this order: a helper's backlog, Pool.mu, the FIFO or a roster, a task's extras (a child's
+// before its parent's), and last the lists of watchers, of interrupts and in an inbox. Hooks, policies and the
+// error handler run with none held. The methods of a user's queue or context may run under any.
 
 // State is a stage in a pool's life. States only advance.
 type State int32

@@ -1,7 +1,6 @@
 package executor
 
 import (
-	"sync/atomic"
 	"time"
 
 	"github.com/executor/executor/internal/ordered"
@@ -79,35 +78,4 @@ func newDetailedBody[B any, P bodyPointer[B]](p *Pool, b B, opts []TaskOption) P
 	}
 	P(&both.body).record().details.Store(&both.details)
 	return bind(p, P(&both.body))
-}
-
-// A slab allocates a helper's bodies several at a time. One that is in use keeps its neighbours
-// allocated, so it is only for bodies that hold nothing large once they are over.
-type slab[B any, P bodyPointer[B]] struct {
-	block atomic.Pointer[block[B]]
-}
-
-type block[B any] struct {
-	used   atomic.Int32
-	bodies []B
-}
-
-const maxBlockLength = 32
-
-func (s *slab[B, P]) newBody(p *Pool, opts []TaskOption) P {
-	if p.detailed || len(opts) > 0 {
-		var zero B
-		return newDetailedBody[B, P](p, zero, opts)
-	}
-	length := 1
-	if b := s.block.Load(); b != nil {
-		if i := int(b.used.Add(1)) - 1; i < len(b.bodies) {
-			return bind(p, P(&b.bodies[i]))
-		}
-		length = min(2*len(b.bodies), maxBlockLength)
-	}
-	b := &block[B]{bodies: make([]B, length)}
-	b.used.Store(1)
-	s.block.Store(b)
-	return bind(p, P(&b.bodies[0]))
 }

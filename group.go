@@ -22,7 +22,6 @@ type Group struct {
 	_       cacheLine
 
 	// A member occupies a slot from when it passes the limit until it is released.
-	slab       slab[member, *member]
 	slotsTaken atomic.Int64
 	changed    chan struct{} // closed when Wait should look again; guarded by members.mu
 	runnable   []*task       // for the lenders to try; guarded by members.mu
@@ -70,8 +69,8 @@ func (g *Group) Go(ctx context.Context, fn func(context.Context) error, opts ...
 		g.fail(err)
 		return
 	}
-	m := g.slab.newBody(p, opts)
-	m.group, m.fn = g, fn
+	m := newBody(p, member{group: g}, opts)
+	m.fn = fn
 	if err := m.init(ctx); err != nil {
 		g.fail(err)
 		return

@@ -23,7 +23,6 @@ type Keyed[K comparable] struct {
 	// no lock, so its key is forgotten only by a later sweep. Sweeps keep the keys remembered in proportion
 	// to the unfinished tasks, and leave none once those are over.
 	backlog
-	slab     slab[keyedTask[K], *keyedTask[K]]
 	last     shrinkmap.Map[K, *keyedTask[K]]
 	unswept  []*keyedTask[K] // in order of submission
 	sweepAt  int             // the length of unswept at which a submitter sweeps
@@ -47,7 +46,8 @@ type keyedTask[K comparable] struct {
 	key        K
 }
 
-// The bits of keyedTask.link. Whoever sets the second passes the key on.
+// The bits of keyedTask.link. The task sets ended, and passes the key on if it finds followed.
+// The key's next submitter sets followed, and holds its task unless it finds ended.
 const (
 	followed uint32 = 1 << iota
 	ended
@@ -68,6 +68,9 @@ func NewKeyed[K comparable](p *Pool, capacity int) *Keyed[K] {
 // have ended. At capacity it waits for room, whatever the pool's policy, until ctx ends or the pool shuts
 // down. Given the context of one of the pool's tasks it exceeds the capacity instead.
 // If [DiscardOldest] drops the task, the error handler gets [ErrDiscarded] and the key goes on.
+//
+// A task that ran keeps its key until its hooks and the error handler have returned,
+// so those must not wait here for room.
 func (k *Keyed[K]) ExecuteContext(ctx context.Context, key K, fn func(context.Context)) error {
 	p := k.pool
 	if err := p.check(ctx, fn != nil); err != nil {
@@ -79,8 +82,8 @@ func (k *Keyed[K]) ExecuteContext(ctx context.Context, key K, fn func(context.Co
 	if !equalsItself(key) {
 		return invalid("key is %v, want one that is comparable and equal to itself", key)
 	}
-	t := k.slab.newBody(p, nil)
-	t.keyed, t.key, t.fn = k, key, fn
+	t := newBody(p, keyedTask[K]{keyed: k, key: key}, nil)
+	t.fn = fn
 	if err := t.init(ctx); err != nil {
 		return err
 	}
@@ -148,7 +151,7 @@ func (k *Keyed[K]) sweepLocked() {
 			k.replaceLastLocked(t, nil)
 		}
 		var zero K
-		t.key = zero // its neighbours in the slab may outlive it
+		t.key = zero // somebody may keep the task's context
 		return true
 	})
 	k.sweepAt = 2*len(k.unswept) + few
@@ -182,9 +185,12 @@ func (k *Keyed[K]) heldTasks(yield func(*task) bool) {
 
 func (t *keyedTask[K]) hasEnded() bool { return t.link.Load()&ended != 0 }
 
-func (t *keyedTask[K]) stopWaiting() {
+func (t *keyedTask[K]) stopWaiting(how ending) {
 	t.keyed.left.Add(1)
 	t.keyed.madeRoom()
+	if how == dropped {
+		t.passKeyOn() // before the hooks, which may wait for room that only this makes
+	}
 }
 
 func (t *keyedTask[K]) function() func(context.Context) error {
@@ -193,7 +199,7 @@ func (t *keyedTask[K]) function() func(context.Context) error {
 }
 
 func (t *keyedTask[K]) release(how ending) {
-	if how != refused {
+	if how == ran || how == crashed {
 		t.passKeyOn()
 	}
 	t.contextTask.release(how)

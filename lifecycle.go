@@ -177,6 +177,7 @@ func (p *Pool) tryTerminate() {
 
 func (p *Pool) terminate() {
 	defer func() {
+		stayFatal(recover())
 		p.lock()
 		p.advanceLocked(StateTerminated)
 		close(p.terminated)

@@ -46,7 +46,6 @@ type mapping[In, Out any] struct {
 
 	first  atomic.Pointer[mapItem[In, Out]]
 	last   *mapItem[In, Out]
-	slab   slab[mapItem[In, Out], *mapItem[In, Out]]
 	length int
 	err    error // what ends the sequence
 	over   bool
@@ -91,8 +90,7 @@ func (m *mapping[In, Out]) run(in iter.Seq[In], window int) error {
 // submit yields what becomes ready while it waits for room: the loop may want no more after that.
 func (m *mapping[In, Out]) submit(value In) error {
 	for !m.over {
-		t := m.slab.newBody(m.pool, nil)
-		t.mapping, t.in = m, value
+		t := newBody(m.pool, mapItem[In, Out]{mapping: m, in: value}, nil)
 		if err := t.init(m.ctx); err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package executor
 
 import (
 	"runtime"
+	"time"
 
 	"github.com/executor/executor/internal/fifo"
 )
@@ -11,6 +12,7 @@ import (
 // burdens the collector. Nothing here affects which task runs where, only when.
 const (
 	batchSize    = 256
+	leastBatch   = 32
 	spinsPerTask = 100 // about the time that one submission takes
 
 	// How many tasks a worker runs before it tries holding back. Each try that does not pay doubles it,
@@ -18,11 +20,14 @@ const (
 	leastPatience = 32
 	mostPatience  = 1 << 16
 
+	// A yield that takes this long shows that other goroutines want every processor.
+	slowYield = 5 * time.Millisecond
+
 	longBacklog = 4 * batchSize
 )
 
 // A pacer decides when its worker holds back: it stays awake on the idle stack for some microseconds,
-// while a batch builds up. It takes no tasks for itself meanwhile, so none can be held hostage.
+// while a batch builds up. It claims no batch, so a long task never holds up short ones.
 type pacer struct {
 	untilCheck int32
 	patience   int32 // 0 while holding back pays
@@ -42,15 +47,21 @@ func (pace *pacer) caughtUp(p *Pool) bool {
 func (pace *pacer) check(p *Pool) bool {
 	ahead := p.store.len()
 	pace.untilCheck = int32(min(max(ahead, leastPatience), mostPatience))
-	return ahead < p.batch()
+	return ahead < p.batch() && p.batch() >= leastBatch
 }
 
 func (pace *pacer) paying() bool { return pace.patience == 0 }
 
 func (pace *pacer) holdBack(p *Pool, afterRecord bool) {
 	batch, before := p.batch(), p.store.len()
-	if afterRecord {
-		runtime.Gosched() // records keep the collector busy, which would otherwise take the submitter's processor
+	if afterRecord && pace.paying() {
+		// Records keep the collector busy, which would otherwise take the submitter's processor.
+		yielded := p.now()
+		runtime.Gosched()
+		if p.now()-yielded > slowYield {
+			pace.untilCheck, pace.patience = mostPatience, mostPatience
+			return
+		}
 	}
 	for i := batch * spinsPerTask; i > 0 && p.signals.Load()&balanceAfterPoll == 0; {
 		i--

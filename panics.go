@@ -57,6 +57,14 @@ func raisedByHandler() bool {
 
 func funcName[F any](fn F) string { return runtime.FuncForPC(reflect.ValueOf(fn).Pointer()).Name() }
 
+// stayFatal is given what a pool's own goroutine recovers at its top, which can only be the error handler's
+// panic. Nobody must be told that all is well while the program goes down.
+func stayFatal(recovered any) {
+	if recovered != nil {
+		panic(recovered)
+	}
+}
+
 // guard calls user code whose crash goes to the error handler and changes nothing else.
 func (p *Pool) guard(fn func()) {
 	var crash error

@@ -84,7 +84,7 @@ func (p *Pool) Name() string { return p.name }
 // When the queue is full and the pool is at its maximum size, the [Policy] decides; only a policy can
 // make Execute block. After shutdown it returns [ErrShutdown]. A panic in fn goes to the error handler.
 func (p *Pool) Execute(fn func(), opts ...TaskOption) error {
-	if p != nil && p.bare && fn != nil && len(opts) == 0 && p.offer(item{fn: fn}) {
+	if p != nil && p.bare && fn != nil && len(opts) == 0 && p.offer(item{fn: fn}, true) {
 		return nil
 	}
 	return p.executeSlow(fn, opts)
@@ -165,7 +165,7 @@ func (t *task) submitWaiting(ctx context.Context, mind *task) error {
 
 // execute is admission. It returns nil, ErrShutdown or, if the pool is full, ErrSaturated.
 func (p *Pool) execute(it item) error {
-	if p.offer(it) {
+	if p.offer(it, true) {
 		return nil
 	}
 	p.lock()
@@ -173,14 +173,15 @@ func (p *Pool) execute(it item) error {
 	return p.executeLocked(it)
 }
 
-// offer is the fast path of admission.
-func (p *Pool) offer(it item) bool {
-	if p.signaled(lockBeforeOffer) || !p.fifo.OfferYielding(it.entry()) {
+// offer is the fast path of admission. For the sake of pace it may yield, unless the caller holds a lock.
+func (p *Pool) offer(it item, mayYield bool) bool {
+	e, slot := it.entry()
+	if p.signaled(lockBeforeOffer) || !p.fifo.OfferYielding(e, slot, mayYield) {
 		return false
 	}
 	if p.signaled(balanceAfterOffer) {
 		p.balance()
-	} else if p.signaled(workerWaking) {
+	} else if mayYield && p.signaled(workerWaking) {
 		p.makeWay()
 	}
 	return true
@@ -228,7 +229,7 @@ func (p *Pool) admitLocked(it item) error {
 // force admits t without waiting or asking the policy: it goes to the lane if the pool is full.
 // It fails only if the pool is past the given state.
 func (p *Pool) force(t *task, latest State) error {
-	if p.offer(item{task: t}) {
+	if p.offer(item{task: t}, false) {
 		return nil
 	}
 	p.lock()

@@ -44,7 +44,7 @@ type counts struct {
 	ranOffWorker, panicked, discarded, canceled, rejected atomic.Uint64
 }
 
-// Stats returns the pool's gauges and totals. Its cost does not grow with workers or tasks.
+// Stats returns the pool's gauges and totals. It is cheap, however many workers and tasks there are.
 func (p *Pool) Stats() Stats {
 	p.lock()
 	defer p.unlock()

@@ -57,7 +57,8 @@ type body interface {
 	record() *task
 	// call runs the function.
 	call(ctx context.Context) error
-	// function returns the same as call, in a form that outlives release.
+	// function returns the same as call, in a form that outlives release. It returns nil if nothing
+	// waits for the task to settle, so that the record itself can be detached.
 	function() func(context.Context) error
 	// release lets go of the function, and does whatever follows from its error. It may call the pool.
 	release(how ending)
@@ -69,14 +70,14 @@ type body interface {
 	// unless it is collecting for ShutdownNow.
 	unhold(collecting bool) bool
 	// stopWaiting is called as the task starts or is dropped, before any hook.
-	stopWaiting()
+	stopWaiting(how ending)
 }
 
-func (t *task) record() *task    { return t }
-func (t *task) wake()            {}
-func (t *task) announce()        {}
-func (t *task) unhold(bool) bool { return false }
-func (t *task) stopWaiting()     {}
+func (t *task) record() *task      { return t }
+func (t *task) wake()              {}
+func (t *task) announce()          {}
+func (t *task) unhold(bool) bool   { return false }
+func (t *task) stopWaiting(ending) {}
 
 // init readies t for submission with ctx, and returns ctx's error if that is too late.
 func (t *task) init(ctx context.Context) (err error) {
@@ -121,7 +122,7 @@ func (t *task) run(front *overlay) {
 	}
 	t.unwatch()
 	jitter.Point()
-	t.body.stopWaiting()
+	t.body.stopWaiting(ran)
 	if front != nil {
 		t.edit().front = front
 	}
@@ -191,7 +192,7 @@ func (t *task) drop(err error, count *atomic.Uint64) {
 	t.setErr(err)
 	defer t.body.release(dropped)
 	t.unwatch()
-	t.body.stopWaiting()
+	t.body.stopWaiting(dropped)
 	count.Add(1)
 	t.afterDrop(err)
 }
@@ -247,20 +248,29 @@ func (t *task) cancel() bool {
 }
 
 // abort is cancel for helpers, which may call it while the task is still being submitted.
-func (t *task) abort(cause error) {
-	t.state.Or(doomed)
-	jitter.Point()
-	if !t.cancelWaiting(t.doom()) {
-		t.interrupt(cause)
-	}
-}
+func (t *task) abort(cause error) { abortAll([]*task{t}, cause) }
 
-// abortAll dooms all the tasks first, so that none starts while the hooks of another run.
+// abortAll dooms all the tasks first, so that none starts while it deals with another.
 func abortAll(tasks []*task, cause error) {
 	for _, t := range tasks {
 		t.state.Or(doomed)
 	}
-	each(tasks, func(t *task) { t.abort(cause) })
+	jitter.Point()
+	dropDoomed(tasks, func(t *task) { t.interrupt(cause) })
+}
+
+// dropDoomed drops the tasks that are waiting, and passes the others to missed. It frees every place
+// before it runs a hook, which may be slow or want one.
+func dropDoomed(tasks []*task, missed func(*task)) {
+	var withdrawn []*task
+	for _, t := range tasks {
+		if t.withdraw() {
+			withdrawn = append(withdrawn, t)
+		} else {
+			missed(t)
+		}
+	}
+	each(withdrawn, func(t *task) { t.dropAsGuest(t.doom(), &t.pool.counts.canceled) })
 }
 
 // funcTask is the record of an Execute that needs one.

@@ -103,7 +103,7 @@ func (w *watcher) setLatest(latest bool) {
 func (w *watcher) fire() {
 	w.setLatest(false)
 	jitter.Point()
-	each(w.snapshot(), func(t *task) { t.cancelWaiting(t.doom()) })
+	dropDoomed(w.snapshot(), func(*task) {})
 }
 
 func (w *watcher) emptiedLocked() {

@@ -244,9 +244,7 @@ func (w *worker) settleFinished() {
 // processWorkerExit is deferred by the worker's goroutine. If user code ended that with
 // runtime.Goexit, a new one carries on in the same slot.
 func (p *Pool) processWorkerExit(w *worker) {
-	if fatal := recover(); fatal != nil {
-		panic(fatal) // the error handler's: tell nobody that all is well while the program goes down
-	}
+	stayFatal(recover())
 	w.noteEnding()
 	defer func() {
 		if !w.exiting {
@@ -258,6 +256,7 @@ func (p *Pool) processWorkerExit(w *worker) {
 		last := p.goroutines == 0
 		p.unlock()
 		if last {
+			p.watchers.release() // or a long-lived context would keep a pool that nobody closes
 			p.tryTerminate()
 		}
 	}()

@@ -113,13 +113,11 @@ func New[R any](capacity int, start uint64) *Queue[R] {
 }
 
 // Offer appends e, unless the queue is full or closed. A record comes with its slot.
-func (q *Queue[R]) Offer(e Entry[R], slot *Slot) bool { return q.offer(e, slot, false) }
+func (q *Queue[R]) Offer(e Entry[R], slot *Slot) bool { return q.OfferYielding(e, slot, false) }
 
-// OfferYielding is Offer for a caller that can afford to yield its processor when it loses the tail to
-// another. Two producers that trade the tail's cache line get less done than one, with a consumer beside it.
-func (q *Queue[R]) OfferYielding(e Entry[R], slot *Slot) bool { return q.offer(e, slot, true) }
-
-func (q *Queue[R]) offer(e Entry[R], slot *Slot, yield bool) bool {
+// OfferYielding is Offer that, if yield is set, yields its processor when it loses the tail to another.
+// Two producers that trade the tail's cache line get less done than one, with a consumer beside it.
+func (q *Queue[R]) OfferYielding(e Entry[R], slot *Slot, yield bool) bool {
 	for {
 		tail := q.tail.Load()
 		if tail&closed != 0 {
@@ -160,7 +158,7 @@ func (q *Queue[R]) offer(e Entry[R], slot *Slot, yield bool) bool {
 // little else, and it gets on faster if the loser leaves the cache line alone for some microseconds.
 func backOff(lost int) int {
 	if lost > 0 {
-		for range 16000 {
+		for range 16000 { // were a compiler to drop this loop, only speed would suffer
 		}
 	}
 	return lost + 1
@@ -261,14 +259,21 @@ func (q *Queue[R]) poll(stopAt uint64) Entry[R] {
 func (q *Queue[R]) pollSlow(stopAt uint64) (e Entry[R]) {
 	q.freeze()
 	defer q.thaw()
-	q.skipLocked()
-	if head, seg := q.head.Load(), q.headSeg.Load(); head&stopAt == 0 && seg.end != position(head) {
-		c := &seg.cells[index(head)]
-		if record := c.record.Load(); record != nil && q.head.CompareAndSwap(head, head+step) {
-			e = q.take(c, record)
-		}
+	if head, c, record := q.firstLocked(); record != nil && head&stopAt == 0 && q.head.CompareAndSwap(head, head+step) {
+		e = q.take(c, record)
 	}
 	return e
+}
+
+// firstLocked returns the frozen head and its cell, whose record is nil if it has none or that is unwritten.
+func (q *Queue[R]) firstLocked() (head uint64, c *cell[R], record *R) {
+	q.skipLocked()
+	head = q.head.Load()
+	if seg := q.headSeg.Load(); seg.end != position(head) {
+		c = &seg.cells[index(head)]
+		record = c.record.Load()
+	}
+	return head, c, record
 }
 
 // take empties a cell that the head has just passed.
@@ -413,9 +418,7 @@ func (q *Queue[R]) Peek() *R {
 	}
 	q.freeze()
 	defer q.thaw()
-	q.skipLocked()
-	head, seg := q.head.Load(), q.headSeg.Load()
-	if record := seg.cells[index(head)].record.Load(); seg.end != position(head) && record != q.marker {
+	if _, _, record := q.firstLocked(); record != q.marker {
 		return record
 	}
 	return nil
