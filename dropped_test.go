@@ -63,7 +63,7 @@ func TestALongLivedContextDoesNotKeepAPoolWithNoWorkers(t *testing.T) {
 		abandoned := func() weak.Pointer[executor.Pool] {
 			p, err := executor.NewCached(executor.WithKeepAlive(0))
 			require.NoError(t, err)
-			require.NoError(t, p.ExecuteContext(t.Context(), func(context.Context) { time.Sleep(1) }))
+			require.NoError(t, p.ExecuteContext(t.Context(), func(context.Context) { time.Sleep(time.Nanosecond) }))
 			return weak.Make(p)
 		}()
 		advance(2)

@@ -369,3 +369,21 @@ func TestPoolWaitsForTheMembersThatAFailedGroupStillHolds(t *testing.T) {
 		})
 	}
 }
+
+// The member that has the only slot has returned, so there is nothing to cancel, but its hook keeps the slot.
+func TestGroupFailureReleasesGoFromTheLimitWhileAHookRuns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hook := newGate(t)
+		g := executor.NewGroup(newFixed(t, 2, executor.WithHooks(executor.Hooks{AfterExecute: func(executor.TaskInfo) { hook.wait() }})))
+		g.SetLimit(1)
+		g.Go(t.Context(), succeed)
+		blocked := inBackground(func() error { g.Go(t.Context(), succeed); return nil })
+		synctest.Wait()
+		require.Empty(t, blocked)
+		g.SetLimit(0)
+		synctest.Wait()
+		assert.Len(t, blocked, 1, "Go is still blocked after its group has failed")
+		hook.open()
+		assert.ErrorIs(t, g.Wait(t.Context()), executor.ErrInvalid)
+	})
+}

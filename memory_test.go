@@ -330,3 +330,31 @@ func TestTerminatedPoolIsNotKeptByTheContextsItWatched(t *testing.T) {
 		assert.True(t, ref.Value() == nil)
 	})
 }
+
+func TestTerminatedPoolThatNeverHadAWorkerIsNotKeptByAContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, err := executor.NewScheduled(1)
+		require.NoError(t, err)
+		job, err := s.Schedule(t.Context(), time.Hour, succeed)
+		require.NoError(t, err)
+		require.True(t, job.Cancel())
+		require.NoError(t, s.Close())
+		require.Zero(t, s.Stats().Largest)
+		ref := weak.Make(s.Pool)
+		advance(2 * time.Hour) // the runtime may keep a stopped timer until it is due
+		runtime.GC()
+		assert.True(t, ref.Value() == nil)
+	})
+}
+
+func TestUnclosedPoolIsNotKeptByAContextOnceItsWorkersRetire(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, err := executor.New(0, 1, executor.WithKeepAlive(0))
+		require.NoError(t, err)
+		require.NoError(t, p.ExecuteContext(t.Context(), func(context.Context) {}))
+		ref := weak.Make(p)
+		synctest.Wait()
+		runtime.GC()
+		assert.True(t, ref.Value() == nil)
+	})
+}

@@ -53,7 +53,7 @@ type entry struct {
 	ranLoose   atomic.Bool // it was run after being detached
 	hasContext atomic.Bool // its function was given one
 	excused    atomic.Bool // something other than the end of ctx may keep it from running
-	tooLate    atomic.Bool // whoever waited for it has stopped, so it must not start
+	tooLate    atomic.Bool // whoever waited for it has stopped, or its turn has passed, so it must not start
 	prevented  atomic.Bool // a call has said that it kept it from running
 }
 
@@ -85,7 +85,7 @@ func (e *entry) run(ctx context.Context) (int, error) {
 		e.ranLoose.Store(true)
 	} else {
 		if e.tooLate.Load() {
-			r.errorf("task %d started after the wait for it", e.id)
+			r.errorf("task %d started too late", e.id)
 		}
 		r.occupy()
 		defer r.running.Add(-1)
@@ -223,6 +223,8 @@ func (e *entry) checkResult(value int, err error) {
 		right = !ran && r.mayDiscard()
 	case errors.Is(err, context.Canceled):
 		right = !ran && e.isExcused()
+	case !ran && (errors.Is(err, errSetUp) || errors.Is(err, executor.ErrGoexit)):
+		right = r.mayGiveUp()
 	case !e.over.Load() || e.output != e.id:
 	case err == nil:
 		right = e.ending == succeeds && value == e.id

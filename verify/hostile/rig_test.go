@@ -25,6 +25,7 @@ type rig struct {
 	pool      *executor.Pool
 	scheduler *executor.ScheduledPool
 	entries   []*entry
+	outage    outage
 	calm      bool // whether callers and tasks leave all the yielding to the pool
 
 	actors       atomic.Int32 // goroutines of race that have not finished
@@ -127,14 +128,10 @@ func (r *rig) keep(t executor.Task) {
 	r.loose = append(r.loose, run)
 }
 
-func (r *rig) setUp(ctx context.Context, id int) (context.Context, func(), error) {
-	r.setUps.Add(1)
-	rounds.Yield(id % 3)
-	return ctx, func() { rounds.Yield(id % 2); r.cleanUps.Add(1) }, nil
-}
-
 func (r *rig) handle(err error) {
 	switch panicked := new(executor.PanicError); {
+	case errors.Is(err, errSetUp):
+		r.outage.reports.Add(1)
 	case errors.As(err, &panicked) && !errors.Is(err, errTask):
 		r.errorf("a panic that no task planned: %v\n%s", err, panicked.Stack)
 	case errors.As(err, &panicked), errors.Is(err, executor.ErrGoexit):

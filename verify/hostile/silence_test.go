@@ -21,6 +21,9 @@ func (r *rig) rest() executor.Stats {
 	r.must(!r.t.Failed(), "the round has failed")
 
 	onCallers := uint64(r.onCallers.Load())
+	if r.outage.lasting { // a worker that is not yet set up is active, but has no task
+		s.Active -= s.Workers - int(r.setUps.Load()-r.cleanUps.Load())
+	}
 	r.must(s.Active == int(r.running.Load()), "%d tasks are running on workers", r.running.Load())
 	r.must(s.Idle == 0 || s.Workers <= s.Max, "a worker above the maximum is idle")
 	r.must(s.Idle == 0 || r.keepAlive > 0 || s.Workers <= r.floor(s), "a worker outlived a keep-alive of 0")
@@ -38,7 +41,7 @@ func (r *rig) rest() executor.Stats {
 			r.dropped.Load() == s.Discarded+s.Canceled,
 			"hooks ran %d times before, %d after and %d for a drop", r.before.Load(), r.after.Load(), r.dropped.Load())
 	}
-	if r.setup {
+	if r.setup && !r.outage.lasting {
 		r.must(r.setUps.Load()-r.cleanUps.Load() == uint64(s.Workers), "%d set-ups, %d clean-ups", r.setUps.Load(), r.cleanUps.Load())
 	}
 	r.must(!r.closed.Load() || s.Blocked == 0, "a submitter is blocked after shutdown")
@@ -80,7 +83,7 @@ func (r *rig) idle() executor.Stats {
 		if e.runs.Load() > 0 {
 			r.must(e.answer.Load() != refused && !e.prevented.Load(), "task %d ran, though it was refused or cancelled", e.id)
 		} else if e.answer.Load() == accepted {
-			r.must(e.isExcused() || r.mayDiscard() || r.stopping.Load(), "task %d was lost", e.id)
+			r.must(e.isExcused() || r.mayDiscard() || r.mayGiveUp() || r.stopping.Load(), "task %d was lost", e.id)
 		}
 	}
 	return s
@@ -99,7 +102,7 @@ func (r *rig) finish() {
 	r.runLoose()
 	s = r.idle()
 
-	sum, crashes := r.tally(), uint64(0)
+	sum, crashes := r.tally(), r.outage.exits.Load()
 	for _, e := range r.entries {
 		if f := e.future.Load(); f != nil {
 			r.must(isClosed(f.Done()), "the future of task %d never settled", e.id)

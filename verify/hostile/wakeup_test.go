@@ -161,13 +161,15 @@ func TestCancelRacesStart(t *testing.T) {
 	})
 }
 
+func fixedSize(rng *rand.Rand) shape {
+	s := anyShape(rng, block, abort, discardOldest)
+	s.core = s.max
+	return s
+}
+
 // With every worker busy, nobody comes by to find that a waiting task is doomed.
 func TestEndedContextFreesItsPlaceInBusyPool(t *testing.T) {
-	inRounds(t, 300, func(rng *rand.Rand) shape {
-		s := anyShape(rng, block, abort, discardOldest)
-		s.core = s.max
-		return s
-	}, func(r *rig) {
+	inRounds(t, 300, fixedSize, func(r *rig) {
 		gate := make(chan struct{})
 		defer close(gate)
 		r.race(submissions(r.newEntries(r.max, gate, succeeds)...))
@@ -180,6 +182,30 @@ func TestEndedContextFreesItsPlaceInBusyPool(t *testing.T) {
 				scripts = append(scripts, script{func() { _ = e.submit() }, rounds.Pick(r.rng, e.cancelFuture, func() {})})
 			}
 			r.race(scripts...)
+			s := r.rest()
+			r.must(s.Queued+s.Blocked == 0, "a task outlasted its context")
+		}
+	})
+}
+
+// The pool stops watching a context once it has no task and another has come, just as its next task arrives.
+func TestContextIsStillWatchedWhenAnotherTakesItsPlace(t *testing.T) {
+	inRounds(t, 200, fixedSize, func(r *rig) {
+		gate := make(chan struct{})
+		defer close(gate)
+		r.race(submissions(r.newEntries(r.max, gate, succeeds)...))
+		r.rest()
+		for range laps {
+			entries := r.newEntries(3, nil, succeeds)
+			earlier, next, other := entries[0], entries[1], entries[2]
+			next.ctx, next.cancel = context.WithCancel(context.Background())
+			other.ctx, other.cancel = context.WithCancel(context.Background())
+			earlier.ctx = next.ctx
+			r.race(script{func() { _ = earlier.submit() }, earlier.cancelFuture})
+			r.rest()
+			r.race(script{func() { _ = next.submit() }}, script{func() { _ = other.submit() }})
+			r.rest()
+			r.race(script{next.cancel}, script{other.cancel})
 			s := r.rest()
 			r.must(s.Queued+s.Blocked == 0, "a task outlasted its context")
 		}
