@@ -164,8 +164,8 @@ func (k *Keyed[K]) sweepLocked() {
 func (k *Keyed[K]) tidy() {
 	k.lock()
 	defer k.unlock()
-	// Others may pass the new mark while they still see the old one, so look again after setting it.
-	for over := k.over.Load(); over >= k.tidyAt.Load(); over = k.over.Load() {
+	// A task that ends meanwhile sees the old mark, and so comes here too.
+	if over := k.over.Load(); over >= k.tidyAt.Load() {
 		unfinished := k.accepted - over
 		jitter.Point()
 		k.tidyAt.Store(over + max(1, unfinished/2))

@@ -91,7 +91,7 @@ type Queue[R any] struct {
 	tailSeg atomic.Pointer[segment[R]]
 	_       cacheLine
 
-	head    atomic.Uint64 // never rests on a tombstone
+	head    atomic.Uint64 // is on a tombstone only while mu is held
 	headSeg atomic.Pointer[segment[R]]
 	_       cacheLine
 
@@ -166,10 +166,10 @@ func backOff(lost int) int {
 
 // extend moves the limit past the tail, or reports that the queue is full.
 func (q *Queue[R]) extend() bool {
-	// The head is read last, so the queue was at least this long at that moment.
+	// The head is read last, so the queue was at least this long when the capacity was read.
 	tail, capacity := q.tail.Load(), q.capacity.Load()
 	jitter.Point()
-	if head := q.head.Load(); head&frozen == 0 && distance(head, tail) >= capacity && q.capacity.Load() == capacity {
+	if head := q.head.Load(); head&frozen == 0 && distance(head, tail) >= capacity {
 		return false
 	}
 
@@ -398,6 +398,11 @@ func (q *Queue[R]) Close() { q.tail.Or(closed) }
 // Empty reports whether the queue holds nothing, counting an entry that is still being written.
 func (q *Queue[R]) Empty() bool {
 	head := q.head.Load()
+	if head&frozen != 0 { // it may be on a tombstone until the mutex is released
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		head = q.head.Load()
+	}
 	jitter.Point()
 	return distance(head, q.tail.Load()) == 0
 }

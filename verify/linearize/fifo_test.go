@@ -63,6 +63,22 @@ func TestAmongDeadSegments(t *testing.T) {
 	})
 }
 
+// Once Remove has missed the only entry, a Poll under way has it, and the tombstone behind it does not count.
+func TestEmptyWhilePollPassesATombstone(t *testing.T) {
+	rounds.Run(t, 2000, func(t *testing.T, rng *rand.Rand) {
+		s := newSubject(rng, 0, 2)
+		s.fill(t, 2)
+		first, second := s.records[0], s.records[1]
+		require.True(t, s.queue.Remove(second, &second.slot))
+		var polling sync.WaitGroup
+		defer polling.Wait()
+		polling.Go(func() { s.queue.Poll() })
+		rounds.Yield(rng.IntN(8))
+		s.queue.Remove(first, &first.slot)
+		require.True(t, s.queue.Empty())
+	})
+}
+
 type record struct {
 	id   int
 	slot fifo.Slot
