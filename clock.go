@@ -45,7 +45,10 @@ func (p *Pool) ring() {
 	defer p.unlock() // which retires the workers whose time has come
 	p.alarm.armed = false
 	p.readClockLocked()
-	p.promoteDueLocked()
+	for p.promoteLocked(batchSize) {
+		p.unlock() // lets workers begin on a crowd of due tasks while the rest are moved
+		p.lock()
+	}
 }
 
 // delay accepts t, to start no earlier than due.
@@ -67,20 +70,41 @@ func (t *task) delay(due, now time.Duration) error {
 	return nil
 }
 
-// promoteDueLocked moves the tasks that are due to the lane, and reports whether there were any.
-func (p *Pool) promoteDueLocked() (promoted bool) {
+// promoteDueLocked lets workers have the tasks that are due, and reports whether there were any.
+func (p *Pool) promoteDueLocked() bool { return p.promoteLocked(math.MaxInt) }
+
+func (p *Pool) promoteLocked(atMost int) (promoted bool) {
 	if p.delayed.Len() == 0 {
 		return false
 	}
-	for now := p.readClockLocked(); p.delayed.Len() > 0; promoted = true {
+	for now := p.readClockLocked(); p.delayed.Len() > 0 && atMost > 0; promoted, atMost = true, atMost-1 {
 		key, t := p.delayed.First()
 		if due := time.Duration(key.Rank); due > now {
 			p.setAlarmLocked(due)
 			break
 		}
 		p.delayed.Delete(key)
-		p.laneLocked(t)
+		if !p.queueDueLocked(t) {
+			p.laneLocked(t)
+		}
 		t.notify() // a waiter may now run it
 	}
 	return promoted
+}
+
+// queueDueLocked puts a due task on the fast path, if it can do no harm there: the queue has room to
+// spare, no policy could drop it, and it is no run of a periodic job, which Shutdown must find.
+func (p *Pool) queueDueLocked(t *task) bool {
+	if _, periodic := t.body.(*jobRun); periodic || p.fifo == nil || p.policy != nil || p.fifo.Capacity() < fixedCapacity {
+		return false
+	}
+	if p.besideQueueLocked() > 0 && !p.barred {
+		return false // a worker could take it before an earlier one in the lane
+	}
+	t.where = elsewhere
+	if !p.store.offer(item{task: t}) {
+		return false
+	}
+	p.tally.accepted-- // the queue has counted it again
+	return true
 }

@@ -112,8 +112,11 @@ func (t *task) withdraw() bool {
 // leave ends a guest's stay.
 func (p *Pool) leave() {
 	p.lock()
-	p.guests--
-	p.unlock()
+	if p.guests--; p.quiet == nil {
+		p.mu.Unlock() // only WaitIdle depends on guests, so there is nothing to balance
+	} else {
+		p.unlock()
+	}
 	p.tryTerminate()
 }
 

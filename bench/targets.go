@@ -30,7 +30,7 @@ const (
 	short    = `^execute/`
 	fanOut   = `^futures/fanned out, Background`
 	turns    = `^futures/in turn`
-	groups   = `^compose/Group`
+	groups   = `^compose/Group/`
 	maps     = `^compose/Map`
 	dueTimer = `^timers/falling due`
 	sleepers = `^sleep/NewFixed`
@@ -44,7 +44,7 @@ var targets = []target{
 	{"`Execute` over the JDK, geometric mean", short, lead(wall, isJDK), geometricMean, atLeast(3)},
 	{"`Execute`: no shape behind any peer", short, lead(wall, rivals), nil, atLeast(1)},
 	{"`Execute`: allocations besides the closure", short, ownAllocations, nil, atMost(0, "")},
-	{"`Submit`: allocations besides the closure", `^futures/.*Background`, ownAllocations, nil, atMost(1, "")},
+	{"`Submit`: allocations besides the closure", fanOut, ownAllocations, nil, atMost(1, "")},
 	{"bytes per queued `Execute` task", `^memory/queued`, own(held), nil, atMost(32, " B")},
 	{"1 µs tasks: time over the work alone divided by the cores", `^work/1 µs`, overWorkAlone, nil, atMost(1.1, "x")},
 	{"sleeping tasks over the better of ants and pond", sleepers, lead(wall, libraries), nil, atLeast(1.5)},
@@ -56,6 +56,7 @@ var targets = []target{
 	{"submit and wait in turn, over a goroutine and a channel", turns, lead(wall, named("go")), nil, atLeast(1)},
 	{"`Group` over the better of errgroup and pond (minimum)", groups, lead(wall, rivals), nil, atLeast(2)},
 	{"`Group` over the better of errgroup and pond", groups, lead(wall, rivals), nil, atLeast(3)},
+	{"`Group` with `SetLimit`, over the same", `^compose/Group with`, lead(wall, rivals), nil, atLeast(2)},
 	{"`Map` over conc's stream (minimum)", maps, lead(wall, rivals), nil, atLeast(2)},
 	{"`Map` over conc's stream", maps, lead(wall, rivals), nil, atLeast(3)},
 	{"timers falling due, over `time.AfterFunc` (minimum)", dueTimer, lead(wall, rivals), nil, atLeast(2)},

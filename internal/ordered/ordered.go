@@ -7,7 +7,7 @@ import (
 	"math"
 )
 
-const fanout = 32
+const fanout = 64
 
 // Key orders entries by Rank, and those of one rank by Seq.
 type Key struct {

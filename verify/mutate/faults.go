@@ -113,6 +113,10 @@ var faults = []fault{
 		"if a.armed && a.at <= at {", "if a.armed {"},
 	{"timer/alarm-not-set-again", "clock.go", hostile("TestDelayedTasksStartOnTime"),
 		"p.setAlarmLocked(due)\n\t\t\tbreak", "break"},
+	{"timer/queue-overtakes-lane", "clock.go", hostile("TestDueTasksOfBothKindsKeepTheirOrder"),
+		"p.besideQueueLocked() > 0 && !p.barred", "false"},
+	{"timer/crowd-left-behind", "clock.go", hostile("TestDueTasksOfBothKindsKeepTheirOrder"),
+		"for p.promoteLocked(batchSize) {", "if p.promoteLocked(batchSize) {"},
 	{"timer/waiter-not-told-of-due-task", "clock.go", hostile("TestTaskAwaitsDelayedTask"),
 		"t.notify()", ""},
 
