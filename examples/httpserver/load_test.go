@@ -167,3 +167,7 @@ func TestOverloadOnLoopback(t *testing.T) {
 		assert.Len(t, unpooled.served, requests)
 	}
 }
+
+func TestBusyWorkersLeaveAProcessorForRefusing(t *testing.T) {
+	assert.Contains(t, launch(t, "pool").listening(t).log(), "workers=1 processors=2")
+}

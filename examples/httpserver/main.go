@@ -27,6 +27,10 @@ func main() {
 	drainTimeout := flag.Duration("drain", 10*time.Second, "how long accepted requests may go on after SIGTERM")
 	flag.Parse()
 
+	// Busy workers must leave a processor for reading requests and refusing them. Otherwise the
+	// excess waits in the listener's backlog, where no policy sees it.
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
+
 	if err := run(*addr, *workers, *queue, *drainTimeout); err != nil {
 		slog.Error("exiting", "error", err)
 		os.Exit(1)
@@ -48,7 +52,7 @@ func run(addr string, workers, queue int, drainTimeout time.Duration) error {
 	if err != nil {
 		return err
 	}
-	slog.Info("listening", "url", "http://"+listener.Addr().String())
+	slog.Info("listening", "url", "http://"+listener.Addr().String(), "workers", workers, "processors", runtime.GOMAXPROCS(0))
 	server := &http.Server{Handler: svc, ReadHeaderTimeout: 5 * time.Second, IdleTimeout: time.Minute}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
