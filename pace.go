@@ -12,7 +12,7 @@ import (
 // burdens the collector. Nothing here affects which task runs where, only when.
 const (
 	batchSize    = 256
-	leastBatch   = 32
+	leastBatch   = 8
 	spinsPerTask = 100 // about the time that one submission takes
 
 	// How many tasks a worker runs before it tries holding back. Each try that does not pay doubles it,
