@@ -23,7 +23,6 @@ import (
 	"os/signal"
 	"runtime"
 	"strings"
-	"syscall"
 
 	"github.com/executor/executor"
 )
@@ -109,8 +108,7 @@ func printSums(ctx context.Context, dir string, con *console) (unreadable int, e
 var errNotRegular = errors.New("not a regular file")
 
 func hashFile(ctx context.Context, path string, progress io.Writer) ([]byte, error) {
-	// A pipe may have replaced the file since the walk saw it, and a plain open would wait for its writer.
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, err := os.OpenFile(path, openFlags, 0)
 	if err != nil {
 		return nil, err
 	}
