@@ -107,7 +107,7 @@ func (m *member) admit(ctx context.Context) error {
 	}
 	jitter.Point()
 	if nested {
-		return g.pool.force(&m.task, StateRunning)
+		return g.pool.force(&m.task)
 	}
 	return m.executeWaiting(ctx, nil)
 }

@@ -117,7 +117,7 @@ func (k *Keyed[K]) admitLocked(ctx context.Context, t *keyedTask[K]) error {
 			return err
 		}
 		t.prev, last.next = last, t
-	} else if err := k.pool.force(&t.task, StateRunning); err != nil {
+	} else if err := k.pool.force(&t.task); err != nil {
 		return err
 	}
 	k.replaceLastLocked(last, t)

@@ -148,7 +148,7 @@ func (t *task) waitForRoom(ctx context.Context, mind *task) error {
 	}
 	for mind == nil || !mind.has(settled) {
 		if lender != nil && lender.depth >= maxInlineDepth {
-			return p.force(t, StateRunning)
+			return p.force(t)
 		}
 		if lender != nil && lender.borrow() {
 			t.depth = lender.depth + 1

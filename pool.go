@@ -227,16 +227,17 @@ func (p *Pool) admitLocked(it item) error {
 }
 
 // force admits t without waiting or asking the policy: it goes to the lane if the pool is full.
-// It fails only if the pool is past the given state.
-func (p *Pool) force(t *task, latest State) error {
+// It fails only if the pool has shut down.
+func (p *Pool) force(t *task) error {
 	if p.offer(item{task: t}, false) {
 		return nil
 	}
 	p.lock()
 	defer p.unlock()
-	return p.forceLocked(t, latest)
+	return p.forceLocked(t, StateRunning)
 }
 
+// forceLocked fails only if the pool is past the given state.
 func (p *Pool) forceLocked(t *task, latest State) error {
 	if p.State() > latest {
 		return ErrShutdown
