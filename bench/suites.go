@@ -78,6 +78,7 @@ func newRow(name string, tasks, producers, workers int, contenders ...contender)
 func (r *row) bounded(capacity int) *row            { r.capacity = capacity; return r }
 func (r *row) repeated(pools int) *row              { r.pools = pools; return r }
 func (r *row) onProcs(procs int) *row               { r.procs = procs; return r }
+func (r *row) beside(hogs int) *row                 { r.hogs = hogs; return r }
 func (r *row) computing(d time.Duration) *row       { r.compute = d; return r }
 func (r *row) sleeping(d time.Duration) *row        { r.sleep = d; return r }
 func (r *row) onlyOneIn(n int) *row                 { r.oneIn = n; return r }
@@ -106,6 +107,18 @@ func catalogue() []suite {
 	for _, size := range [][2]int{{1, 2}, {1, 64}, {8, 8}, {100, 2}, {100, 64}} {
 		unbounded = append(unbounded, newRow("NewFixed", 500*k, size[0], size[1], everyone...))
 		bounded = append(bounded, newRow("Block", 500*k, size[0], size[1], blocking...).bounded(1024))
+	}
+	var busy []*row
+	for _, procs := range []int{1, 2} {
+		add := func(name string, hogs int, use busyUse, r *row) {
+			r.name, r.contenders = fmt.Sprintf("%s, %d computing, GOMAXPROCS %d", name, hogs, procs), busyContenders(use)
+			busy = append(busy, r.onProcs(procs).beside(hogs))
+		}
+		add("the calls alone", 8, callsAlone, newRow("", 5*k, 1, 4))
+		add("the calls alone", 32, callsAlone, newRow("", 5*k, 1, 4).atMost(3))
+		add("blocked submitters", 8, blockedSubmitters, newRow("", 1500, 1500, 4).bounded(12))
+		add("short tasks", 8, untilDone, newRow("", 500*k, 8, 8).bounded(1024))
+		add("tasks that sleep 1 ms", 8, untilDone, newRow("", 256, 1, 256).sleeping(ms))
 	}
 	variant := func(name string, newPool constructor, use func(*trial, *executor.Pool)) *row {
 		return newRow(name, 300*k, 1, 8, onPool(newPool, use), channelPool, pondPool)
@@ -136,6 +149,8 @@ func catalogue() []suite {
 			newRow("GOMAXPROCS 2", 500*k, 8, 8, fastest...).onProcs(2),
 			newRow("GOMAXPROCS 8", 500*k, 8, 8, fastest...).onProcs(8),
 		}},
+		{name: "busy", about: "Other goroutines compute meanwhile. The channel has room for every task, unless the shape has a capacity.",
+			shown: []figure{wall}, rows: busy},
 		{name: "sleep", about: "Tasks that sleep for 10 ms.", shown: []figure{wall, cpu, peak}, rows: []*row{
 			newRow("NewFixed", 250*k, 1, 50*k, plain, pondPool, antsPool, channelPool).sleeping(10 * ms),
 			newRow("grow-first", 250*k, 1, 50*k, onPool(growFirst, execute), pondPool, antsPool).sleeping(10 * ms).atMost(3),
@@ -261,7 +276,7 @@ func (r *row) redraw(random *rand.Rand, producersToo bool) {
 
 // shrink makes the row take a moment.
 func (r *row) shrink() {
-	r.tasks, r.pools = min(r.tasks, 200), min(r.pools, 2)
+	r.tasks, r.pools, r.hogs = min(r.tasks, 200), min(r.pools, 2), min(r.hogs, 1)
 	if r.tick > 0 {
 		r.tasks = min(r.tasks, 10*r.burst)
 	}

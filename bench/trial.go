@@ -18,6 +18,7 @@ type shape struct {
 	capacity                  int // of the queue; submitters wait for room
 	pools                     int // how many pools in a row get that many tasks
 	procs                     int // GOMAXPROCS, or 0 for the default
+	hogs                      int // other goroutines, which only compute
 
 	// Besides marking the ledger, one task in every oneIn computes or sleeps.
 	compute, sleep time.Duration
