@@ -2,45 +2,46 @@ package executor
 
 import (
 	"fmt"
+	"sync/atomic"
+	"time"
 
+	"github.com/executor/executor/internal/alarm"
+	"github.com/executor/executor/internal/backlog"
+	"github.com/executor/executor/internal/crew"
 	"github.com/executor/executor/internal/jitter"
 )
 
 // The protocol.
 //
-// A pool has a fast path and a slow one. On the fast path, a submitter offers to the lock-free FIFO and a
+// A pool has a fast path and a slow one. On the fast path, a submitter offers to the lock-free queue and a
 // worker polls it, each with one contended CAS. Everything else happens under Pool.mu: starting, parking,
 // waking and retiring workers, blocked submitters, the other queues, and changes of state.
 //
-// Balance. Code under the lock only changes facts. Pool.unlock then does whatever the facts call for
-// (balanceLocked), so no path can forget a wake-up. It also sums them up in the signals word, which is
-// all that the fast path reads, and bars the FIFO's head while workers must come to the lock for their tasks.
+// Change facts, and balance on unlock. Code under the lock only changes facts. Pool.unlock then does whatever they
+// call for, so no path can forget a wake-up. It also sums them up in the signals word, which is all that the
+// fast path reads, and bars the queue's head while workers must come to the lock for their tasks.
 //
-// Publish, then look. The lock holder stores the signals and then looks at the FIFO. A submitter offers,
+// Publish, then look. The lock holder stores the signals and then looks at the queue. A submitter offers,
 // or a worker polls, and then looks at the signals. Atomics are sequentially consistent, so at least one
 // of the two sees the other, and the fast one calls balance if it does. This one rule covers a task that
 // arrives as the last worker parks or retires, and room that appears as a submitter blocks.
 //
-// One waker at a time. A woken worker stays on the idle stack, marked awake, until it has a task. While
+// Wake one worker at a time. A woken worker stays on the idle stack, marked awake, until it has a task. While
 // one is awake, nobody wakes another; when it takes a task, balance wakes the next if work remains.
-// Blocked submitters are let in the same way (see line).
+//
+// Never wait for a turn on a processor. In a busy process a goroutine that yields is gone for many milliseconds.
+// So nothing yields, and nothing spins while it holds the lock or is the awake worker.
 //
 // Every worker is idle or holds a task. A worker takes its next task, or joins the idle stack, before it
 // settles the last one. So a submitter that finds the queue full and the stack empty knows that the pool
-// is truly full, and the number of finished tasks follows from the number taken, with no counter.
+// is truly full, and each fast poll counts one completed task. An owner of a task that is not a worker
+// is counted as a guest, which holds off WaitIdle and termination.
 //
-// Whoever takes a task out of the place where it waits owns it: a worker, a canceller, a waiter that
-// lends its worker, a policy or ShutdownNow. The owner alone ends it, in three steps: run or drop; release,
-// which may call the pool; settle, which wakes waiters and may run under the lock. An owner that is not
-// a worker is counted as a guest meanwhile, which holds off WaitIdle and termination. A state word that
-// owners compete for was turned down: a worker that lost would be neither idle nor holding a task.
+// Shutdown closes the queue's tail to the fast path, so a submitter that won the tail has been accepted
+// and nothing need be taken back.
 //
-// Shutdown closes the FIFO's tail, so a submitter that won the tail has been accepted and nothing need be
-// taken back.
-//
-// Locks are taken in this order: a helper's backlog, Pool.mu, the FIFO or a roster, a task's extras (a child's
-// before its parent's), and last the lists of watchers, of interrupts and in an inbox. Hooks, policies and the
-// error handler run with none held. The methods of a user's queue or context may run under any.
+// Locks are taken in this order: a gate's, Pool.mu, a task.Set's, and then any one of the rest. Hooks, policies
+// and the error handler run with none held, and no method of a user's context runs under the first two.
 
 // State is a stage in a pool's life. States only advance.
 type State int32
@@ -78,33 +79,27 @@ func (s *State) UnmarshalText(text []byte) error {
 	return invalid("state is %q, want one of %q", text, stateNames)
 }
 
-// The ctl word:
-//
-//	| run state: 3 | worker count: 29 |
+// State returns the pool's state.
+func (p *Pool) State() State { return p.ctl.state() }
+
+// A ctlWord has the state in its top 3 bits, and the number of workers in the other 29.
+type ctlWord struct{ bits atomic.Uint32 }
+
 const (
 	countBits  = 29
 	maxWorkers = 1<<countBits - 1
 )
 
-// State returns the pool's state.
-func (p *Pool) State() State { return State(uint32(p.ctl.Load()) >> countBits) }
+func (c *ctlWord) state() State         { return State(c.bits.Load() >> countBits) }
+func (c *ctlWord) workers() int         { return int(c.bits.Load() & maxWorkers) }
+func (c *ctlWord) addWorkers(delta int) { c.bits.Add(uint32(delta)) }
 
-func (p *Pool) workerCount() int { return int(p.ctl.Load() & maxWorkers) }
-
-func (p *Pool) addWorkerCount(delta int32) {
-	for {
-		if ctl := p.ctl.Load(); p.ctl.CompareAndSwap(ctl, ctl+delta) {
-			return
-		}
-	}
-}
-
-// advanceLocked reports whether the pool was in an earlier state.
-func (p *Pool) advanceLocked(to State) bool {
-	if p.State() >= to {
+// advance reports whether the pool was in an earlier state.
+func (c *ctlWord) advance(to State) bool {
+	if c.state() >= to {
 		return false
 	}
-	p.ctl.Store(int32(uint32(to)<<countBits) | int32(p.workerCount()))
+	c.bits.Store(uint32(to)<<countBits | uint32(c.workers()))
 	return true
 }
 
@@ -113,7 +108,6 @@ const (
 	lockBeforeOffer uint32 = 1 << iota
 	balanceAfterOffer
 	balanceAfterPoll
-	workerWaking
 )
 
 func (p *Pool) signaled(signal uint32) bool {
@@ -122,28 +116,21 @@ func (p *Pool) signaled(signal uint32) bool {
 }
 
 func (p *Pool) publishLocked() {
-	if p.fifo == nil {
-		return // there is no fast path, and the signals say so for good
+	if !p.backlog.HasFastPath() {
+		return // The signals say so for good.
 	}
 	var signals uint32
-	workers := p.workerCount()
-	if workers < p.wantedWorkersLocked() {
+	if p.lacksWorkersLocked() {
 		signals |= lockBeforeOffer | balanceAfterOffer
 	}
-	if p.idle.Len() > 0 && p.awake == 0 {
+	if p.crew.Idle() > 0 && p.crew.Count(crew.Awake) == 0 {
 		signals |= balanceAfterOffer
 	}
-	if p.awake > 0 {
-		signals |= workerWaking
-	}
-	if p.blocked.wantsService() {
+	if p.blocked.Urgent() {
 		signals |= lockBeforeOffer | balanceAfterPoll
 	}
 	// A signal would not do here: a worker that had just looked could still take a task out of turn.
-	if bar := p.besideQueueLocked() > 0 || workers > p.max || p.State() >= StateStop; bar != p.barred {
-		p.barred = bar
-		p.fifo.Bar(bar)
-	}
+	p.backlog.Bar(p.ctl.workers() > p.max || p.loans.recalled.Len() > 0 || p.State() >= StateStop)
 	if signals != p.signals.Load() {
 		jitter.Point()
 		p.signals.Store(signals)
@@ -151,15 +138,16 @@ func (p *Pool) publishLocked() {
 	}
 }
 
-// wantedWorkersLocked returns how many workers there should be before a task is left to wait.
-func (p *Pool) wantedWorkersLocked() int {
+// lacksWorkersLocked reports whether the pool would start a worker rather than leave a task waiting.
+func (p *Pool) lacksWorkersLocked() bool {
+	wanted := max(p.core, 1)
 	switch {
-	case p.setupGaveUp:
-		return 1
+	case p.setups.gaveUp:
+		wanted = 1
 	case p.growFirst:
-		return p.max
+		wanted = p.max
 	}
-	return max(p.core, 1)
+	return p.ctl.workers() < wanted
 }
 
 func (p *Pool) lock() {
@@ -167,21 +155,14 @@ func (p *Pool) lock() {
 	p.mu.Lock()
 }
 
-// unlock balances the pool and releases the lock. Workers are woken after that, since they need it next.
+// unlock balances the pool and releases the lock.
 func (p *Pool) unlock() {
 	for p.publishLocked(); p.balanceLocked(); {
 		p.publishLocked()
 	}
-	w := p.toWake
-	p.toWake = nil
+	wakeups := p.crew.TakeWakeups()
 	p.mu.Unlock()
-	for w != nil {
-		next := w.nextToWake
-		w.nextToWake = nil
-		jitter.Point()
-		p.resume(w)
-		w = next
-	}
+	wakeups.Send()
 }
 
 func (p *Pool) balance() {
@@ -191,24 +172,121 @@ func (p *Pool) balance() {
 
 // balanceLocked takes one step that the facts call for, and reports whether there was one.
 func (p *Pool) balanceLocked() bool {
-	if p.serveBlockedLocked() {
-		return true
-	}
-	if p.idle.Len() > 0 && p.workerCount() > p.max {
-		p.retireLocked(p.idle.Front())
-		return true
-	}
-	if !p.hasWorkLocked() {
+	switch idle := p.crew.Idle; {
+	case idle() > 0 && p.ctl.workers() > p.max:
+		p.retireLocked(p.crew.LongestIdle())
+	case p.loans.recalled.Len() > 0 && (idle() > 0 || p.lacksWorkersLocked()):
+		p.loans.recalled.Front().takeOverLocked()
+	case p.serveBlockedLocked():
+	case !p.hasWorkLocked():
 		jitter.Point()
 		return p.retireIdleLocked() || p.reportQuietLocked()
-	}
-	if p.idle.Len() > 0 && p.awake == 0 {
-		p.nudgeLocked(p.idle.Back())
-		return true
-	}
-	if p.workerCount() < p.wantedWorkersLocked() && p.waitingLocked() > p.idle.Len()+p.starting {
+	case idle() > 0 && p.crew.Count(crew.Awake) == 0:
+		p.crew.Nudge()
+	case p.lacksWorkersLocked() && p.backlog.RunnableLen() > idle()+p.crew.NotSetUp():
 		p.addWorker(item{})
-		return true
+	default:
+		return false
 	}
-	return false
+	return true
+}
+
+// hasWorkLocked reports whether a worker would find a task.
+func (p *Pool) hasWorkLocked() bool { return p.State() < StateStop && p.backlog.Ready() }
+
+func (p *Pool) hasSpareWorkerLocked() bool {
+	return p.crew.Idle() > 0 || p.crew.NotSetUp() > p.backlog.Len(backlog.FirstTasks)
+}
+
+// handOffLocked gives an item to a spare worker: an idle one, or else one that is not yet set up.
+func (p *Pool) handOffLocked(it item) {
+	if p.crew.Idle() > 0 {
+		p.crew.HandOff(it)
+	} else {
+		p.backlog.Put(p.taskOf(it), backlog.FirstTasks)
+	}
+}
+
+// addWorker adds a worker and gives it first, which may be none.
+// The caller holds the lock, and the goroutine starts when that is released.
+func (p *Pool) addWorker(first item) {
+	p.countWorkerLocked()
+	w := newWorker(p)
+	switch {
+	case p.setup != nil:
+		p.crew.Set(&w.Member, crew.Starting)
+		if !first.None() {
+			p.backlog.Put(p.taskOf(first), backlog.FirstTasks)
+			first = item{}
+		}
+	case first.None():
+		p.crew.Rest(&w.Member, crew.Awake, p.readClockLocked())
+	}
+	p.crew.Launch(&w.Member, first)
+}
+
+func (p *Pool) countWorkerLocked() {
+	p.ctl.addWorkers(1)
+	p.totals.largest = max(p.totals.largest, p.ctl.workers())
+}
+
+func (p *Pool) retireLocked(m *crew.Member) {
+	p.crew.Retire(m)
+	p.ctl.addWorkers(-1)
+}
+
+func (p *Pool) mayRetireLocked() bool { return p.coreTimeout || p.ctl.workers() > p.core }
+
+// retireIdleLocked retires the worker that has been idle longest if its time has come, or sets the
+// alarm for that time. No task is waiting for a worker.
+func (p *Pool) retireIdleLocked() bool {
+	m := p.crew.LongestIdle()
+	if m == nil {
+		return false
+	}
+	if p.expectsWorkLocked() {
+		if !p.mayRetireLocked() {
+			return false
+		}
+		if at := alarm.Later(m.IdleSince(), p.keepAlive); at > p.lastRead {
+			p.clock.Set(at)
+			return false
+		}
+	}
+	p.retireLocked(m)
+	return true
+}
+
+func (p *Pool) expectsWorkLocked() bool {
+	return p.State() == StateRunning || p.backlog.Len(backlog.Delayed)+p.backlog.Len(backlog.Held) > 0 ||
+		p.life.finishing && p.crew.Count(crew.Busy) > 0
+}
+
+func (p *Pool) readClockLocked() time.Duration {
+	p.lastRead = p.clock.Now()
+	return p.lastRead
+}
+
+// ring is called by the pool's one alarm, which serves delayed tasks and idle workers alike.
+func (p *Pool) ring() {
+	p.lock()
+	defer p.unlock() // This retires the workers whose time has come.
+	p.clock.Rang()
+	p.readClockLocked()
+	p.promoteLocked()
+}
+
+// promoteLocked lets workers have some of the tasks that are due, and reports whether there were any.
+// It holds the lock for microseconds however many are due, and sets the alarm for the rest.
+func (p *Pool) promoteLocked() bool {
+	const batch = 256
+	if p.backlog.Len(backlog.Delayed) == 0 {
+		return false
+	}
+	roomToSpare := p.policy == nil && p.backlog.Store.Capacity() >= fixedCapacity
+	promoted := p.backlog.Promote(p.readClockLocked(), batch, roomToSpare)
+	if p.backlog.Len(backlog.Delayed) > 0 {
+		p.clock.Set(p.backlog.NextDue())
+	}
+	return promoted
 }

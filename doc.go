@@ -31,16 +31,26 @@
 //
 // A task whose context ends while it waits never starts. A running task's context has the values and
 // deadline of the submitted one, and ends with it, on [Future.Cancel], on ShutdownNow, and when the task
-// returns. Work that a task submits with its own context survives the task's return, and still stops with
-// the context that the task was submitted with.
+// returns. In the last case its cause says so, and matches [context.Canceled].
+//
+// Work that a task submits with its own context survives the task's return. It stops when the task is cancelled
+// while it runs, and with the context that the task was submitted with. That holds on any pool, at any depth.
 //
 // # Waiting inside a task
 //
 // A task that waits for other tasks of its pool would deadlock once every worker did the same. So pass the
-// task's own context to the wait: [Future.Get], [Group.Wait], [Map], [InvokeAll], [InvokeAny],
-// [AsCompleted], or a submission under Block. The call then runs what it waits for on the caller's worker.
-// That holds at any depth, even with one worker, and for a context derived from the task's own. It does
-// not cover Done channels, other contexts, or cycles across pools.
+// task's own context, or one derived from it, to the call that waits: [Future.Get], [Group.Go], [Group.Wait], [Map],
+// [InvokeAll], [InvokeAny], [AsCompleted], [Keyed.ExecuteContext], or a submission under Block. If what it waits for
+// has no worker, and the pool has none idle and would start none, the call runs it in the waiting task's place.
+// That works at any depth, even with one worker. It does not cover Done channels, other contexts, or cycles across pools.
+//
+// A task that is run in this way is on the waiter's time. When the wait's context ends, the task is cancelled,
+// and the wait returns its context's error once the task has returned.
+//
+// The task may run on the waiter's goroutine or on that of an extra worker, which [Stats] does not count. On a pool with
+// [WithWorkerSetup], an extra worker has a set-up of its own. It is started only when the wait is on another goroutine
+// than its task, when waits are nested more than 1,000 deep, or when a wait for room or in AsCompleted has had no
+// worker come free for a second. On a pool from [NewSingle], a wait on another goroutine than its task runs nothing.
 //
 // # Scheduling and composition
 //

@@ -3,7 +3,10 @@ package executor
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"strconv"
+
+	"github.com/executor/executor/internal/panics"
 )
 
 // Test for these with [errors.Is]: the error that a call returns may say more.
@@ -31,10 +34,7 @@ func invalid(format string, args ...any) error {
 }
 
 // is compares without unwrapping. Unwrap may be user code, and panics on a nil pointer in an error.
-func is(err, target error) bool { return err == target } //nolint:errorlint // see above
-
-// isFull recognises admission's own answer.
-func isFull(err error) bool { return is(err, ErrSaturated) }
+func is(err, target error) bool { return err == target } //nolint:errorlint // See above.
 
 // PanicError is a recovered panic. It is used as a pointer: find it with [errors.As].
 type PanicError struct {
@@ -66,3 +66,37 @@ func (e *saturatedError) Error() string {
 }
 
 func (e *saturatedError) Unwrap() error { return ErrSaturated }
+
+// catcher is how the library calls user code.
+var catcher = &panics.Catcher{
+	Panic:  func(value any, stack []byte) error { return &PanicError{Value: value, Stack: stack} },
+	Goexit: ErrGoexit,
+}
+
+// guard calls user code whose crash goes to the error handler and changes nothing else.
+func (c *config) guard(fn func()) {
+	var crash error
+	defer func() { c.report(crash) }()
+	catcher.Protect(&crash, fn)
+}
+
+// report gives err, if there is one, to the error handler.
+func (c *config) report(err error) {
+	if _, silent := panics.Unsilence(err); silent || err == nil {
+		return
+	}
+	if c.handler != nil {
+		panics.Fatal(func() { c.handler(err) })
+		return
+	}
+	attrs := []any{slog.Any("error", err)}
+	if c.name != "" {
+		attrs = append(attrs, slog.String("pool", c.name))
+	}
+	var panicked *PanicError
+	catcher.Protect(new(error), func() { errors.As(err, &panicked) }) // A user's Unwrap may panic.
+	if panicked != nil {
+		attrs = append(attrs, slog.String("stack", string(panicked.Stack)))
+	}
+	panics.Fatal(func() { slog.Error("executor: unhandled error", attrs...) })
+}

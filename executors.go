@@ -3,6 +3,9 @@ package executor
 import (
 	"context"
 	"time"
+
+	"github.com/executor/executor/internal/alarm"
+	"github.com/executor/executor/internal/backlog"
 )
 
 const (
@@ -54,15 +57,7 @@ func newPool(from preset, opts []Option) (*Pool, error) {
 	if err := checkSizes(from.core, from.max); err != nil {
 		return nil, err
 	}
-	p := &Pool{
-		config:     config{single: from.single, firstKeepAlive: defaultKeepAlive},
-		core:       from.core,
-		max:        from.max,
-		epoch:      time.Now(),
-		closing:    make(chan struct{}),
-		terminated: make(chan struct{}),
-		stopSetup:  func(error) {},
-	}
+	p := &Pool{config: config{single: from.single, firstKeepAlive: defaultKeepAlive}, core: from.core, max: from.max}
 	for i, opt := range opts {
 		if opt == nil {
 			return nil, invalid("option %d is nil, want the result of a With function", i)
@@ -77,17 +72,67 @@ func newPool(from preset, opts []Option) (*Pool, error) {
 	if p.queue == nil {
 		p.queue = NewBoundedQueue(from.capacity)
 	}
-	if err := p.attachQueue(); err != nil {
+	store, err := newStore(p)
+	if err != nil {
 		return nil, err
 	}
-	if p.setup != nil {
-		p.setupCtx, p.stopSetup = context.WithCancelCause(p.labeled(context.Background()))
-	}
-	p.keepAlive = p.firstKeepAlive
-	p.signals.Store(lockBeforeOffer | balanceAfterOffer)
+	p.init(store)
 	if err := p.attachObservers(); err != nil {
-		_ = p.Close() // which cannot fail
+		_ = p.Close() // This cannot fail.
 		return nil, err
 	}
 	return p, nil
+}
+
+func (p *Pool) init(store backlog.Store) {
+	p.backlog.Init(store)
+	p.life = lifecycle{closing: make(chan struct{}), stopping: make(chan struct{}), terminated: make(chan struct{})}
+	p.keepAlive, p.clock = p.firstKeepAlive, alarm.New(p.ring)
+	p.signals.Store(lockBeforeOffer | balanceAfterOffer)
+	p.tasks.Init((*host)(p), catcher)
+	p.blocked.Init((*host)(p), &p.totals.blocked)
+	if p.setups.cancel = func(error) {}; p.setup != nil {
+		p.setups.ctx, p.setups.cancel = context.WithCancelCause(p.labeled(context.Background()))
+	}
+}
+
+func (p *Pool) attachObservers() error {
+	for _, attach := range p.observers {
+		h, err := attach(p)
+		if err != nil {
+			return err
+		}
+		p.lock() // The observer may already be reading the pool.
+		p.hooks.add(h)
+		p.tasks.Hooked = p.hooks.aboutTasks()
+		p.unlock()
+	}
+	_, builtin := p.backlog.Store.(backlog.Builtin)
+	p.bare = builtin && !p.tasks.Hooked
+	p.ordered = p.tasks.Hooked || !p.backlog.HasFastPath()
+	return nil
+}
+
+func checkSizes(coreSize, maxSize int) error {
+	switch {
+	case maxSize < 1 || maxSize > maxWorkers:
+		return invalid("max size is %d, want 1 to %d", maxSize, maxWorkers)
+	case coreSize < 0 || coreSize > maxSize:
+		return invalid("core size is %d, want 0 to the max size, %d", coreSize, maxSize)
+	}
+	return nil
+}
+
+func checkKeepAlive(d time.Duration) error {
+	if d < 0 {
+		return invalid("keep-alive is %v, want 0 or more", d)
+	}
+	return nil
+}
+
+func checkCapacity(n int) error {
+	if n < 0 {
+		return invalid("queue capacity is %d, want 0 or more", n)
+	}
+	return nil
 }

@@ -1,14 +1,36 @@
 package executor
 
-import "context"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/executor/executor/internal/task"
+)
 
 // A Future is the result of a task from [Submit] or [SubmitAfter]. It always settles: with what the
 // function returned, with a [*PanicError] or [ErrGoexit], or with the reason why it never ran
-// (its context's error, [ErrDiscarded], [ErrStopped]). Its methods are safe for concurrent use.
+// (its context's error, [ErrDiscarded], [ErrStopped]). From then on it holds that result and nothing else.
+// Its methods are safe for concurrent use.
 type Future[T any] struct {
-	task
-	fn    func(context.Context) (T, error)
+	task  atomic.Pointer[task.Task] // This becomes settledTask once the task has settled.
 	value T
+	err   error
+}
+
+// settledTask stands for the task of a future that has let go of its own.
+var settledTask = task.NewSettled()
+
+// A futureTask and its future let go of each other at the end, so that a future that is kept holds no context,
+// and a context that is kept holds no result.
+type futureTask[T any] struct {
+	task.Task
+	fn     func(context.Context) (T, error)
+	future *Future[T]
 }
 
 // Submit is [Pool.ExecuteContext] for a function with a result. If it returns an error, fn never runs
@@ -17,58 +39,299 @@ func Submit[T any](ctx context.Context, p *Pool, fn func(context.Context) (T, er
 	if err := p.check(ctx, fn != nil); err != nil {
 		return nil, err
 	}
-	f := newBody(p, Future[T]{fn: fn}, opts)
-	err := f.init(ctx)
-	if err == nil {
-		err = f.submit(ctx)
-	}
-	if err != nil {
+	f := new(Future[T])
+	if err := p.submit(newTask(ctx, p, task.Plain, futureTask[T]{fn: fn}, opts).settling(f)); err != nil {
 		return nil, err
 	}
 	return f, nil
 }
 
-// Get waits for the result. If ctx ends first it returns ctx's error and leaves the task alone;
-// a future that has settled answers even then.
-//
-// A task of the same pool should pass its own context, not an enclosing task's. Get then runs the awaited task
-// on the caller's worker if it has not started, so that the wait cannot deadlock.
-func (f *Future[T]) Get(ctx context.Context) (T, error) {
-	var zero T
-	if ctx == nil {
-		return zero, errNilContext
-	}
-	if f == nil || f.pool == nil {
-		return zero, errNoFuture
-	}
-	if err := f.await(ctx); err != nil {
-		return zero, err
-	}
-	return f.value, f.err()
+// settling makes f the future of t.
+func (t *futureTask[T]) settling(f *Future[T]) *task.Task {
+	t.future = f
+	f.task.Store(&t.Task)
+	return &t.Task
 }
 
-var errNoFuture = invalid("future is nil or the zero value, want one from a submission that succeeded")
-
-// Done returns a channel that is closed once the future has settled. Unlike Get, waiting on it never runs the task.
-func (f *Future[T]) Done() <-chan struct{} { return f.doneChan() }
-
-// Cancel reports whether this call kept the task from starting. If so, the future has settled with
-// [context.Canceled] and its place in the queue is free. If a worker has the task already, Cancel ends
-// the task's context, and the future gets whatever the task returns.
-func (f *Future[T]) Cancel() bool { return f != nil && f.pool != nil && f.cancel() }
-
-func (f *Future[T]) call(ctx context.Context) (err error) {
-	f.value, err = f.fn(ctx)
+func (t *futureTask[T]) Call(ctx context.Context) (err error) {
+	t.future.value, err = t.fn(ctx)
 	return err
 }
 
-func (f *Future[T]) function() func(context.Context) error {
-	fn := f.fn
+func (t *futureTask[T]) OnEnd(_ task.Outcome, err error) { t.fn, t.future.err = nil, err }
+
+func (t *futureTask[T]) OnSettled() {
+	t.future.task.Store(settledTask)
+	t.future = nil
+}
+
+func (t *futureTask[T]) OnDetach(mayStayOpen bool) func(context.Context) error {
+	if mayStayOpen {
+		return nil
+	}
+	fn := t.fn
 	return func(ctx context.Context) error {
 		_, err := fn(ctx)
 		return err
 	}
 }
 
-func (f *Future[T]) release(ending) { f.fn = nil }
-func (f *Future[T]) isFuture()      {}
+// Get waits for the result. If ctx ends first it returns ctx's error and leaves the task alone;
+// a future that has settled answers even then.
+//
+// A task of the same pool should pass its own context, not an enclosing task's. If no worker is free for the
+// awaited task, Get then runs it in the caller's place, so that the wait cannot deadlock.
+// A task that Get runs is cancelled when ctx ends.
+func (f *Future[T]) Get(ctx context.Context) (T, error) {
+	var zero T
+	t, err := f.pending(ctx)
+	if err == nil {
+		err = await(ctx, t)
+	}
+	if err != nil {
+		return zero, err
+	}
+	return f.value, f.err
+}
+
+// pending returns f's task, for a wait with ctx.
+func (f *Future[T]) pending(ctx context.Context) (*task.Task, error) {
+	if ctx == nil {
+		return nil, errNilContext
+	}
+	if f == nil || f.task.Load() == nil {
+		return nil, invalid("future is nil or the zero value, want one from a submission that succeeded")
+	}
+	return f.task.Load(), nil
+}
+
+// Done returns a channel that is closed once the future has settled. Unlike Get, waiting on it never runs the task.
+func (f *Future[T]) Done() <-chan struct{} {
+	if t := f.task.Load(); t != nil {
+		return t.Done()
+	}
+	return nil
+}
+
+// Cancel reports whether this call kept the task from starting. If so, the future has settled with
+// [context.Canceled] and its place in the queue is free. If a worker has the task already, Cancel ends the task's
+// context and cancels the work that the task has submitted with it. The future then gets whatever the task returns.
+func (f *Future[T]) Cancel() bool { return f != nil && f.task.Load() != nil && f.task.Load().Cancel() }
+
+// InvokeAll runs every function on p and returns a settled future for each, in input order. A failure
+// does not stop the rest, and is not InvokeAll's error. It waits for room whatever the pool's policy.
+//
+// If ctx ends, the rest are cancelled; at shutdown, those not yet accepted get [ErrShutdown]. Either way
+// it returns that error beside the futures. A task of the same pool should pass its own context,
+// as for [Future.Get], and can then call it during shutdown too.
+func InvokeAll[T any](ctx context.Context, p *Pool, fns ...func(context.Context) (T, error)) ([]*Future[T], error) {
+	if err := checkFuncs(ctx, p, fns); err != nil {
+		return nil, err
+	}
+	futures, tasks := make([]*Future[T], len(fns)), make([]*task.Task, len(fns))
+	for i, fn := range fns {
+		futures[i] = new(Future[T])
+		tasks[i] = newTask(ctx, p, task.Subtask, futureTask[T]{fn: fn}, nil).settling(futures[i])
+	}
+	return futures, invoke(ctx, p, tasks)
+}
+
+// InvokeAny runs the functions on p until one succeeds. It then cancels the rest, and returns the result
+// once they have returned. If all fail it returns their errors, joined; if ctx ends first, ctx's error.
+// It waits as [InvokeAll] does.
+func InvokeAny[T any](ctx context.Context, p *Pool, fns ...func(context.Context) (T, error)) (T, error) {
+	var zero T
+	if err := checkFuncs(ctx, p, fns); err != nil {
+		return zero, err
+	}
+	if len(fns) == 0 {
+		return zero, invalid("InvokeAny has 0 functions, want 1 or more")
+	}
+	r, futures := &race[T]{tasks: make([]*task.Task, len(fns))}, make([]Future[T], len(fns))
+	for i, fn := range fns {
+		r.tasks[i] = newTask(ctx, p, task.Subtask, racer[T]{futureTask[T]{fn: fn}, r}, nil).settling(&futures[i])
+	}
+	err := invoke(ctx, p, r.tasks)
+	if winner := r.winner.Load(); winner != nil {
+		return winner.value, nil
+	}
+	if err != nil && !errors.Is(err, ErrShutdown) {
+		return zero, err
+	}
+	errs := make([]error, len(fns))
+	for i := range futures {
+		errs[i] = futures[i].err
+	}
+	return zero, errors.Join(errs...)
+}
+
+type race[T any] struct {
+	tasks  []*task.Task
+	winner atomic.Pointer[Future[T]]
+}
+
+type racer[T any] struct {
+	futureTask[T]
+	race *race[T]
+}
+
+func (t *racer[T]) OnEnd(how task.Outcome, err error) {
+	r := t.race
+	t.race = nil
+	t.futureTask.OnEnd(how, err)
+	if err == nil && r.winner.CompareAndSwap(nil, t.future) {
+		task.Abort(context.Canceled, r.tasks...)
+	}
+}
+
+// OnDetach never leaves a racer open, since InvokeAny waits for it.
+func (t *racer[T]) OnDetach(bool) func(context.Context) error { return t.futureTask.OnDetach(false) }
+
+func checkFuncs[T any](ctx context.Context, p *Pool, fns []func(context.Context) (T, error)) error {
+	if err := p.check(ctx, true); err != nil {
+		return err
+	}
+	for i, fn := range fns {
+		if fn == nil {
+			return invalid("function %d is nil, want one to run", i)
+		}
+	}
+	return nil
+}
+
+// invoke submits the tasks and returns once all have settled, with the reason if it had to cut them short.
+func invoke(ctx context.Context, p *Pool, tasks []*task.Task) (err error) {
+	unsubmitted := tasks
+	defer func() { // This also runs if a task that ran here has ended the goroutine.
+		task.Abort(cmp.Or(context.Cause(ctx), context.Canceled), slices.DeleteFunc(slices.Clone(tasks), (*task.Task).Settled)...)
+		for _, t := range unsubmitted {
+			_ = p.submit(t) // It is doomed, so this only settles it.
+		}
+		for _, t := range tasks {
+			join(ctx, t)
+		}
+		if ctx.Err() != nil {
+			err = ctx.Err()
+		}
+	}()
+	for _, t := range tasks {
+		unsubmitted = unsubmitted[1:]
+		if refusal := p.submit(t); err == nil {
+			err = refusal
+		}
+	}
+	untried := tasks
+	wanted := func(yield func(*task.Task) bool) {
+		for len(untried) > 0 && yield(untried[0]) {
+			untried = untried[1:]
+		}
+	}
+	for _, t := range slices.Backward(tasks) { // The others have mostly settled by the time the last has.
+		if t.Settled() {
+			continue
+		}
+		if cutShort := awaitAny(ctx, task.Wait{Over: t.Settled, Changes: t, Wanted: wanted}); cutShort != nil {
+			return cutShort
+		}
+	}
+	return err
+}
+
+// AsCompleted yields each future once, as it settles, with a nil error. If ctx ends first, it yields a
+// last nil with ctx's error. A task of the futures' pool should pass its own context, as for [Future.Get].
+// It cancels nothing, but for a task that it is running in the caller's place when ctx ends.
+func AsCompleted[T any](ctx context.Context, futures ...*Future[T]) iter.Seq2[*Future[T], error] {
+	return func(yield func(*Future[T], error) bool) {
+		if err := asCompleted(ctx, futures, yield); err != nil {
+			yield(nil, err)
+		}
+	}
+}
+
+func asCompleted[T any](ctx context.Context, futures []*Future[T], yield func(*Future[T], error) bool) error {
+	if ctx == nil {
+		return errNilContext
+	}
+	news := &completions[T]{signal: task.NewSignal()}
+	pending := make(map[*Future[T]]*completion[T], len(futures))
+	defer func() {
+		for _, c := range pending {
+			c.task.Unlisten(c)
+		}
+	}()
+	for _, f := range futures {
+		t, err := f.pending(ctx)
+		if err != nil {
+			return err
+		}
+		if pending[f] == nil {
+			pending[f] = &completion[T]{news: news, future: f, task: t}
+			t.Listen(pending[f])
+			pending[f].Notify(t)
+		}
+	}
+	for len(pending) > 0 {
+		if err := awaitAny(ctx, task.Wait{Over: news.any, Signal: news.signal, Wanted: news.wanted, Partial: true}); err != nil {
+			return err
+		}
+		for _, f := range news.take() {
+			if c := pending[f]; c != nil {
+				c.task.Unlisten(c)
+				if delete(pending, f); !yield(f, nil) {
+					return nil
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// completions is the news for one loop over AsCompleted.
+type completions[T any] struct {
+	signal task.Signal
+
+	mu        sync.Mutex
+	settled   []*Future[T] // These are in order, and may repeat.
+	unstarted []*task.Task // These may be runnable.
+}
+
+// A completion listens to the task of one future.
+type completion[T any] struct {
+	news   *completions[T]
+	future *Future[T]
+	task   *task.Task
+}
+
+func (c *completion[T]) Notify(t *task.Task) {
+	news := c.news
+	news.mu.Lock()
+	defer news.mu.Unlock()
+	if t.Settled() {
+		news.settled = append(news.settled, c.future)
+	} else if t.Unstarted() {
+		news.unstarted = append(news.unstarted, t)
+	}
+	news.signal.Notify(t)
+}
+
+func (c *completions[T]) any() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.settled) > 0
+}
+
+func (c *completions[T]) take() (settled []*Future[T]) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	settled, c.settled = c.settled, nil
+	return settled
+}
+
+// wanted forgets each task that the pool passes over. One that becomes runnable later will be news again.
+func (c *completions[T]) wanted(yield func(*task.Task) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for len(c.unstarted) > 0 && yield(c.unstarted[0]) {
+		c.unstarted = c.unstarted[1:]
+	}
+}

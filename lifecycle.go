@@ -2,33 +2,57 @@ package executor
 
 import (
 	"context"
+	"runtime"
 	"slices"
 
+	"github.com/executor/executor/internal/backlog"
+	"github.com/executor/executor/internal/crew"
 	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/panics"
+	"github.com/executor/executor/internal/task"
 )
+
+type lifecycle struct {
+	// Each of these is closed as the pool reaches that state, or skips it.
+	closing, stopping, terminated chan struct{}
+
+	// The pool's lock guards these.
+	quiet     chan struct{} // This is closed when the pool is next idle.
+	finishing bool          // This says that running tasks have submitted subtasks since shutdown.
+}
 
 // Shutdown closes admission at once: new and blocked submitters get [ErrShutdown], and accepted tasks
 // go on. It then waits as [Pool.AwaitTermination] does. The context limits the wait, not the work:
 // pass one that has ended to begin a shutdown without waiting.
 //
-// Running tasks' own submissions are refused too: where tasks submit tasks, call [Pool.WaitIdle] first.
+// A running task can finish its job: with its own context it may still use [Group], [Map], [InvokeAll] and
+// [InvokeAny]. Its other submissions are refused, so where tasks submit tasks, call [Pool.WaitIdle] first.
 // Accepted tasks include one-shot ones that are not yet due; see [WithCancelDelayedOnShutdown].
 func (p *Pool) Shutdown(ctx context.Context) error {
 	if ctx == nil {
 		return errNilContext
 	}
 	p.lock()
-	var ended []*task
+	var ended []item
 	if p.closeLocked(StateShutdown) {
 		ended = p.takeEndedByShutdownLocked()
 	}
-	p.guests++
-	p.unlock()
-	func() {
-		defer p.leave()
-		each(ended, func(t *task) { t.dropAndSettle(ErrShutdown, &p.counts.canceled) })
-	}()
+	p.dropAndUnlock(ErrShutdown, ended...)
 	return p.AwaitTermination(ctx)
+}
+
+// takeEndedByShutdownLocked removes the waiting tasks that a shutdown does not wait for.
+func (p *Pool) takeEndedByShutdownLocked() (ended []item) {
+	now := p.readClockLocked()
+	for t := range p.backlog.Beside() {
+		if t.Kind() == task.Periodic || p.cancelDelayed && t.Place == backlog.Delayed && t.Order().Since > now {
+			ended = append(ended, item{Task: t})
+		}
+	}
+	for _, it := range ended {
+		p.backlog.Remove(it.Task)
+	}
+	return ended
 }
 
 // Close is [Pool.Shutdown] with no deadline: it returns once every accepted task has ended.
@@ -45,46 +69,63 @@ func (p *Pool) ShutdownNow() []Task {
 		p.unlock()
 		return nil
 	}
-	p.publishLocked()
-	var waiting, delayed []*task
-	for it := p.takeLocked(); !it.none(); it = p.takeLocked() {
-		waiting = append(waiting, p.record(it))
-	}
-	for _, t := p.delayed.First(); t != nil; _, t = p.delayed.First() {
-		p.removeLocked(t)
-		delayed = append(delayed, t)
-	}
-	backlogs := p.backlogsLocked()
 	p.guests++
-	p.unlock()
 	defer p.leave()
-	for _, b := range backlogs {
-		for _, t := range b.snapshot() {
-			if t.body.unhold(true) {
-				waiting = append(waiting, t)
-			}
+	waiting := p.takeAllLocked()
+	var running []*task.Task
+	for s := range p.seats.All() {
+		running = append(running, s.task.Load())
+	}
+	p.unlock()
+	p.setups.cancel(ErrStopped)
+	for _, t := range running {
+		if t != nil {
+			t.Interrupt(ErrStopped)
 		}
 	}
-	p.interruptAll()
 	var handedBack []Task
-	each(slices.Concat(waiting, delayed), func(t *task) {
-		handedBack = append(handedBack, Task{t.letGo(ErrStopped, &p.counts.canceled, false)})
-	})
+	panics.Each(waiting, func(it item) { handedBack = append(handedBack, Task{p.taskOf(it).Detach(ErrStopped, false)}) })
 	return handedBack
+}
+
+// takeAllLocked empties the backlog of a pool that has stopped. It may release the lock meanwhile.
+func (p *Pool) takeAllLocked() []item {
+	drain := func(items []item, take func() item) []item {
+		for it := take(); !it.None(); it = take() {
+			items = append(items, it)
+		}
+		return items
+	}
+	p.publishLocked()
+	runnable := drain(nil, p.backlog.Take)
+	held := drain(nil, func() item { return p.backlog.TakeFrom(backlog.Held) })
+	delayed := drain(nil, func() item { return p.backlog.TakeFrom(backlog.Delayed) })
+	for !p.backlog.Idle() { // A submitter has been accepted, and has yet to write its task into the queue.
+		p.unlock()
+		runtime.Gosched()
+		p.lock()
+		runnable = drain(runnable, p.backlog.Take)
+	}
+	return slices.Concat(runnable, held, delayed)
 }
 
 // closeLocked advances the state, and reports whether the pool was in an earlier one.
 func (p *Pool) closeLocked(to State) bool {
-	wasRunning := p.State() == StateRunning
-	if p.fifo != nil {
-		p.fifo.Close() // first, so that whoever sees the new state is refused
-		jitter.Point()
+	from := p.State()
+	if from >= to {
+		return false
 	}
-	advanced := p.advanceLocked(to)
-	if wasRunning {
-		close(p.closing)
+	p.backlog.CloseFast() // This comes first, so that whoever sees the new state is refused.
+	jitter.Point()
+	if to == StateStop {
+		p.tasks.Stop(ErrStopped)
+		defer close(p.life.stopping)
 	}
-	return advanced
+	p.ctl.advance(to)
+	if from == StateRunning {
+		close(p.life.closing)
+	}
+	return true
 }
 
 // AwaitTermination returns nil once the pool has shut down and every task, cleanup and hook is over,
@@ -94,7 +135,7 @@ func (p *Pool) AwaitTermination(ctx context.Context) error {
 	if err := p.checkWait(ctx); err != nil {
 		return err
 	}
-	return receive(ctx, p.terminated)
+	return task.Receive(ctx, p.life.terminated)
 }
 
 // WaitIdle returns nil once no task is running or waiting. That includes tasks submitted by tasks,
@@ -104,54 +145,89 @@ func (p *Pool) WaitIdle(ctx context.Context) error {
 		return err
 	}
 	p.lock()
-	if p.quiet == nil {
-		p.quiet = make(chan struct{})
+	if p.life.quiet == nil {
+		p.life.quiet = make(chan struct{})
 	}
-	quiet := p.quiet
+	quiet := p.life.quiet
 	p.unlock()
-	return receive(ctx, quiet)
+	return task.Receive(ctx, quiet)
 }
 
 func (p *Pool) checkWait(ctx context.Context) error {
 	if ctx == nil {
 		return errNilContext
 	}
-	if p.runningTask(ctx) != nil {
+	if p.tasks.Running(ctx) != nil {
 		return invalid("context is that of a running task of this pool, which would wait for itself; want a wait from outside")
 	}
 	return nil
 }
 
-// receive waits until done is closed or ctx ends. If both have happened, done wins.
-func receive(ctx context.Context, done <-chan struct{}) error {
-	ended := ctx.Done()
-	if ended == nil {
-		<-done
-		return nil
-	}
-	select {
-	case <-done:
-		return nil
-	case <-ended:
-	}
-	select {
-	case <-done:
-		return nil
-	default:
-		return ctx.Err()
-	}
-}
-
-// reportQuietLocked lets WaitIdle return if it may. No task is waiting, unless one has just fallen due.
+// reportQuietLocked lets WaitIdle return if it may. No task is waiting for a worker, unless one has just fallen due.
 func (p *Pool) reportQuietLocked() bool {
-	if p.quiet == nil || p.busy > 0 || p.guests > 0 || p.backlogs.Len() > 0 {
+	if p.life.quiet == nil || p.crew.Count(crew.Busy) > 0 || p.guests > 0 || !p.backlog.Idle() {
 		return false
 	}
-	if !p.promoteDueLocked() {
-		close(p.quiet)
-		p.quiet = nil
+	if p.promoteLocked(); p.backlog.Idle() && !p.backlog.Overdue(p.lastRead) {
+		close(p.life.quiet)
+		p.life.quiet = nil
 	}
 	return true
+}
+
+// dropAndUnlock drops the items that the caller has taken, as a guest. Any of them may be none.
+func (p *Pool) dropAndUnlock(err error, items ...item) {
+	p.guests++
+	p.unlock()
+	defer p.leave()
+	panics.Each(items, func(it item) {
+		if it.Task != nil {
+			it.Task.DropAndSettle(err)
+		} else if it.Func != nil { // A bare function has nobody to tell.
+			p.totals.countDrop(err)
+		}
+	})
+}
+
+// leave ends a guest's stay.
+func (p *Pool) leave() {
+	p.lock()
+	p.guests--
+	p.unlock()
+	p.tryTerminate()
+}
+
+// seatGuestLocked makes the caller a guest that is about to run t, which it owns.
+func (p *Pool) seatGuestLocked(t *task.Task) *seat {
+	guest := new(seat)
+	guest.task.Store(t)
+	p.seats.PushBack(&guest.node, guest)
+	p.guests++
+	return guest
+}
+
+// runAsGuest calls run, which runs the guest's task, and then does what a worker would.
+func (p *Pool) runAsGuest(guest *seat, run func()) {
+	t := guest.task.Load()
+	defer func() {
+		p.lock()
+		p.totals.count(lastOf(t))
+		guest.settle()
+		p.guests--
+		p.vacateAndUnlock(guest)
+		t.AwaitPlace()
+	}()
+	panics.Fatal(run) // The caller may be a task, which is not to blame for what the pool does here.
+}
+
+func (p *Pool) vacateAndUnlock(s *seat) {
+	p.seats.Remove(&s.node)
+	last := p.seats.Len() == 0
+	p.unlock()
+	if last {
+		p.tasks.Unwatch()
+		p.tryTerminate()
+	}
 }
 
 // tryTerminate is called after each step that may have been the last of a pool that has shut down.
@@ -160,16 +236,16 @@ func (p *Pool) tryTerminate() {
 		return
 	}
 	p.lock()
-	over := p.goroutines == 0 && p.guests == 0 && p.delayed.Len() == 0 && p.backlogs.Len() == 0 &&
-		!p.hasWorkLocked() && p.advanceLocked(StateTidying)
-	if over && p.alarm.timer != nil {
-		p.alarm.timer.Stop()
+	over := p.seats.Len() == 0 && p.guests == 0 && p.backlog.Len(backlog.Delayed) == 0 && p.backlog.Idle() &&
+		p.ctl.advance(StateTidying)
+	if over {
+		p.clock.Stop()
 	}
 	p.unlock()
 	switch {
 	case !over:
-	case len(p.hooks.terminated) > 0:
-		go p.terminate() // the caller may be one that must not wait
+	case len(p.hooks.onTerminated) > 0:
+		go p.terminate() // The caller may be one that must not wait.
 	default:
 		p.terminate()
 	}
@@ -177,13 +253,13 @@ func (p *Pool) tryTerminate() {
 
 func (p *Pool) terminate() {
 	defer func() {
-		stayFatal(recover())
+		panics.StayFatal(recover())
 		p.lock()
-		p.advanceLocked(StateTerminated)
-		close(p.terminated)
+		p.ctl.advance(StateTerminated)
+		close(p.life.terminated)
 		p.unlock()
 	}()
-	p.stopSetup(ErrShutdown)
-	p.watchers.release()
-	each(p.hooks.terminated, func(hook func()) { p.guard(hook) })
+	p.setups.cancel(ErrShutdown)
+	p.tasks.Unwatch()
+	panics.Each(p.hooks.onTerminated, p.guard)
 }

@@ -6,15 +6,17 @@ import (
 	"sync/atomic"
 
 	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/task"
 )
 
 // Map runs fn on p for each item of in, and yields the results in input order. It reads at most window
 // items ahead of the loop, and waits for room whatever the pool's policy.
 //
-// The first error in that order is yielded after every result before it, and ends the sequence. An error
-// or a break cancels the rest, and no call of fn is running once the loop is over. The input is read on the
-// loop's goroutine, so while it blocks, no result is yielded. A task of the same pool should pass its own
-// context, as for [Future.Get].
+// The first error in that order is yielded after every result before it, and ends the sequence. If ctx ends before
+// the input does, that is an error too. An error or a break cancels the rest, and no call of fn is running once
+// the loop is over. The input is read on the loop's goroutine, so while it blocks, no result is yielded.
+//
+// A task of the same pool should pass its own context, as for [Future.Get], and can then call Map during shutdown too.
 func Map[In, Out any](ctx context.Context, p *Pool, in iter.Seq[In], window int, fn func(context.Context, In) (Out, error)) iter.Seq2[Out, error] {
 	return func(yield func(Out, error) bool) {
 		err := p.check(ctx, fn != nil)
@@ -41,43 +43,27 @@ type mapping[In, Out any] struct {
 	pool   *Pool
 	fn     func(context.Context, In) (Out, error)
 	yield  func(Out, error) bool
-	failed atomic.Bool // some item has, so that reading on is pointless
-	_      cacheLine
+	failed atomic.Bool // This says that some item has, so that reading on is pointless.
+	_      [64]byte    // Workers read the fields above, and the loop writes those below.
 
-	first  atomic.Pointer[mapItem[In, Out]]
-	last   *mapItem[In, Out]
-	length int
-	err    error // what ends the sequence
-	over   bool
+	first, last *mapItem[In, Out]
+	length      int
+	err         error // This is what ends the sequence.
+	over        bool
 }
 
 type mapItem[In, Out any] struct {
-	task
+	task.Task
 	mapping *mapping[In, Out]
 	next    atomic.Pointer[mapItem[In, Out]]
 	in      In
 	out     Out
+	err     error
 }
 
 func (m *mapping[In, Out]) run(in iter.Seq[In], window int) error {
-	_, stop := m.pool.whileLending(m.ctx, m.cancel)
-	defer func() {
-		stop()
-		m.cancel()
-		for t := m.first.Load(); t != nil; t = t.next.Load() {
-			t.join()
-		}
-	}()
-	var refusal error
-	for value := range in {
-		refusal = m.submit(value)
-		for !m.over && m.length > 0 && (m.length >= window || m.first.Load().has(settled)) {
-			m.yieldFirst()
-		}
-		if refusal != nil || m.over || m.failed.Load() {
-			break
-		}
-	}
+	defer m.stop()
+	refusal := m.read(in, window)
 	for !m.over && m.length > 0 {
 		m.yieldFirst()
 	}
@@ -87,76 +73,95 @@ func (m *mapping[In, Out]) run(in iter.Seq[In], window int) error {
 	return refusal
 }
 
+// read submits items and yields results until either should stop. It returns why the input was cut short, if it was.
+func (m *mapping[In, Out]) read(in iter.Seq[In], window int) error {
+	for value := range in {
+		refusal := m.submit(value)
+		for !m.over && m.length > 0 && (m.length >= window || m.first.Settled()) {
+			m.yieldFirst()
+		}
+		if refusal != nil || m.over || m.failed.Load() {
+			return refusal
+		}
+	}
+	return m.ctx.Err() // An input that watches the context ends without saying why.
+}
+
 // submit yields what becomes ready while it waits for room: the loop may want no more after that.
 func (m *mapping[In, Out]) submit(value In) error {
 	for !m.over {
-		t := newBody(m.pool, mapItem[In, Out]{mapping: m, in: value}, nil)
-		if err := t.init(m.ctx); err != nil {
+		t := newTask(m.ctx, m.pool, task.Subtask, mapItem[In, Out]{mapping: m, in: value}, nil)
+		var first *task.Task
+		if m.first != nil {
+			first = &m.first.Task
+		}
+		if err := m.pool.submitUntil(&t.Task, first); !task.IsNoRoom(err) {
+			if err == nil {
+				m.link(t)
+			}
 			return err
 		}
-		if m.length == 0 {
-			m.first.Store(t) // where cancel finds it, should it run on this goroutine
-			m.last, m.length = t, 1
-			_ = t.submitWaiting(m.ctx, nil) // a refusal is the item's error
-			return nil
-		}
-		err := t.submitWaiting(m.ctx, &m.first.Load().task)
-		if isFull(err) {
-			m.yieldFirst()
-			continue
-		}
-		if err == nil {
-			m.link(t)
-		}
-		return err
+		m.yieldFirst()
 	}
 	return nil
 }
 
 func (m *mapping[In, Out]) link(t *mapItem[In, Out]) {
-	previous := m.last
-	previous.next.Store(t)
+	if m.length++; m.first == nil {
+		m.first, m.last = t, t
+		return
+	}
+	m.last.next.Store(t)
 	m.last = t
-	m.length++
-	// An earlier item that failed a moment ago did not find this one. It set failed first.
+	// An earlier item that failed a moment ago did not find this one, but it set failed first.
 	jitter.Point()
-	if m.failed.Load() && !t.has(returned) {
-		t.abort(context.Canceled)
+	if m.failed.Load() {
+		task.Abort(context.Canceled, &t.Task)
 	}
 }
 
 func (m *mapping[In, Out]) yieldFirst() {
-	t := m.first.Load()
-	if m.err = t.await(m.ctx); m.err == nil {
-		m.err = t.err()
+	t := m.first
+	if m.err = await(m.ctx, &t.Task); m.err == nil {
+		m.err = t.err
 	}
-	if m.over = m.err != nil; m.over {
-		return
+	if m.over = m.err != nil; !m.over {
+		m.over = !m.yield(m.pop(), nil)
 	}
-	m.first.Store(t.next.Swap(nil))
-	m.length--
-	var out Out
-	out, t.out = t.out, out
-	m.over = !m.yield(out, nil)
 }
 
-func (m *mapping[In, Out]) cancel() { m.first.Load().abortOnwards(true) }
+// pop takes out the first item, which has settled, and leaves nothing in it for a kept context to hold.
+func (m *mapping[In, Out]) pop() (out Out) {
+	t := m.first
+	m.first = t.next.Swap(nil)
+	m.length--
+	out, t.out, t.err = t.out, out, nil
+	return out
+}
+
+func (m *mapping[In, Out]) stop() {
+	m.first.abortOnwards(true)
+	for m.first != nil {
+		join(m.ctx, &m.first.Task)
+		m.pop()
+	}
+}
 
 // abortOnwards cancels t and the items after it. Unless thorough, it stops where another call has been.
 func (t *mapItem[In, Out]) abortOnwards(thorough bool) {
-	var tasks []*task
-	for ; t != nil && (thorough || !t.has(doomed)); t = t.next.Load() {
-		tasks = append(tasks, &t.task)
+	var tasks []*task.Task
+	for ; t != nil && (thorough || !t.Doomed()); t = t.next.Load() {
+		tasks = append(tasks, &t.Task)
 	}
-	abortAll(tasks, context.Canceled)
+	task.Abort(context.Canceled, tasks...)
 }
 
-func (t *mapItem[In, Out]) call(ctx context.Context) (err error) {
+func (t *mapItem[In, Out]) Call(ctx context.Context) (err error) {
 	t.out, err = t.mapping.fn(ctx, t.in)
 	return err
 }
 
-func (t *mapItem[In, Out]) function() func(context.Context) error {
+func (t *mapItem[In, Out]) OnDetach(bool) func(context.Context) error {
 	fn, in := t.mapping.fn, t.in
 	return func(ctx context.Context) error {
 		_, err := fn(ctx, in)
@@ -164,11 +169,12 @@ func (t *mapItem[In, Out]) function() func(context.Context) error {
 	}
 }
 
-func (t *mapItem[In, Out]) release(how ending) {
+func (t *mapItem[In, Out]) OnEnd(how task.Outcome, err error) {
+	m := t.mapping
 	var zero In
-	t.in = zero
-	if t.err() != nil && how != refused {
-		t.mapping.failed.Store(true)
+	t.mapping, t.in, t.err = nil, zero, err
+	if err != nil && how != task.Refused {
+		m.failed.Store(true)
 		jitter.Point()
 		t.next.Load().abortOnwards(false)
 	}

@@ -12,7 +12,8 @@ type config struct {
 	name           string
 	firstKeepAlive time.Duration
 	queue          Queue
-	policy         Policy // nil stands for Abort
+	policy         Policy // Nil stands for Abort.
+	blocks         bool   // This says that the policy is Block, which needs no task record.
 	handler        func(error)
 	observers      []func(*Pool) (Hooks, error)
 	setup          func(context.Context, int) (context.Context, func(), error)
@@ -69,7 +70,7 @@ func WithQueue(q Queue) Option {
 
 // WithPolicy sets what happens to a task for which the pool has no room. The default is [Abort].
 func WithPolicy(p Policy) Option {
-	return option(required(p != nil, "policy"), func(c *config) { c.policy = p })
+	return option(required(p != nil, "policy"), func(c *config) { c.policy, c.blocks = p, isBlock(p) })
 }
 
 // WithErrorHandler sets the function that gets every panic, and each error that has no caller to go to.
@@ -93,8 +94,11 @@ func WithObserver(attach func(*Pool) (Hooks, error)) Option {
 
 // WithWorkerSetup runs setup on each new worker's goroutine before its first task. Ids count up from 0
 // and are not reused; ctx ends on [Pool.ShutdownNow] or at termination. The values of the context that
-// setup returns show in that worker's task contexts, in front of the submitter's. The cleanup, which may be
-// nil, runs on the same goroutine when the worker retires.
+// setup returns show in the contexts of the tasks that run on that goroutine, in front of the submitter's. Work that
+// those tasks submit does not inherit them. The cleanup, which may be nil, runs there too when the worker retires.
+//
+// A task that waits for another may have an extra worker started in its place, with a set-up of its own;
+// "Waiting inside a task" in the package's documentation says when.
 //
 // An error or panic goes to the error handler, and setup is tried again after a pause that doubles from
 // 10 ms to 5 s; meanwhile the task may go to another worker. After shutdown setup is tried only while a

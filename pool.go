@@ -6,74 +6,46 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/executor/executor/internal/fifo"
+	"github.com/executor/executor/internal/alarm"
+	"github.com/executor/executor/internal/backlog"
+	"github.com/executor/executor/internal/crew"
 	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/list"
-	"github.com/executor/executor/internal/ordered"
+	"github.com/executor/executor/internal/task"
+	"github.com/executor/executor/internal/waitlist"
 )
 
 // A Pool runs tasks on a bounded set of goroutines, its workers. Make one with [New] or a preset,
 // and end it with [Pool.Close] or [Pool.Shutdown]. All its methods are safe for concurrent use, in any state.
 type Pool struct {
-	// Fixed once the constructor has returned.
+	// These are fixed once the constructor has returned.
 	config
-	hooks      hookLists
-	store      store
-	fifo       *fifo.Queue[task] // the store's, if it has a fast path
-	bare       bool              // whether Execute can queue its function with no record
-	detailed   bool              // whether every record needs its details
-	timed      bool              // whether there are hooks to tell about tasks
-	epoch      time.Time
-	closing    chan struct{} // closed when admission closes
-	terminated chan struct{}
-	setupCtx   context.Context
-	stopSetup  context.CancelCauseFunc
+	hooks   hookLists
+	bare    bool // This says that Execute can queue its function without a task record.
+	ordered bool // This says that every task will need its Order.
+	life    lifecycle
 
-	// Written under mu, read without.
-	ctl     atomic.Int32
+	// These are written under mu, and read without it.
+	ctl     ctlWord
 	signals atomic.Uint32
-	_       cacheLine
+	tasks   task.Owner
+	backlog backlog.Backlog
 
-	mu          sync.Mutex
-	core, max   int
-	keepAlive   time.Duration
-	idle        list.List[worker] // a stack, with the longest idle at the front
-	awake       int               // idle workers that are about to look for a task
-	busy        int               // workers that hold a task
-	starting    int               // workers that are not yet set up
-	goroutines  int               // of workers, those that are retiring included
-	guests      int               // owners of a task that are not workers
-	barred      bool              // the FIFO's head is
-	toWake      *worker
-	workerIDs   int
-	setupGaveUp bool // set-up has failed since shutdown
-	blocked     line
-	reserved    ordered.Tree[*task] // tasks handed to workers that are not yet set up
-	lane        ordered.Tree[*task] // accepted tasks that the queue may not refuse
-	delayed     ordered.Tree[*task]
-	seq         uint64
-	backlogs    list.List[backlog] // of the helpers that hold tasks
-	alarm       alarm
-	quiet       chan struct{} // closed when the pool is next idle
-	tally       tally
-
-	counts           counts
-	watchers         watchers
-	interrupts       interrupts
-	toldOfCancel     atomic.Bool
-	blockedInHelpers atomic.Int32
+	mu        sync.Mutex
+	core, max int
+	keepAlive time.Duration
+	crew      crew.Crew
+	seats     list.List[seat] // These are the goroutines that can be running a task.
+	guests    int             // These are the owners of a task that are not workers.
+	blocked   waitlist.List[blockedItem]
+	loans     loans
+	setups    setups
+	clock     alarm.Clock
+	lastRead  time.Duration // This is the latest time that was read under the lock.
+	totals    totals
 }
 
-type cacheLine [64]byte
-
-// An item is what waits for a worker: a record, or the bare function of a plain Execute.
-type item struct {
-	fn       func()
-	task     *task
-	priority int // of a bare function
-}
-
-func (it item) none() bool { return it.fn == nil && it.task == nil }
+type item = backlog.Item
 
 // Name returns the name given by [WithName].
 func (p *Pool) Name() string { return p.name }
@@ -84,28 +56,21 @@ func (p *Pool) Name() string { return p.name }
 // When the queue is full and the pool is at its maximum size, the [Policy] decides; only a policy can
 // make Execute block. After shutdown it returns [ErrShutdown]. A panic in fn goes to the error handler.
 func (p *Pool) Execute(fn func(), opts ...TaskOption) error {
-	if p != nil && p.bare && fn != nil && len(opts) == 0 && p.offer(item{fn: fn}, true) {
-		return nil
+	it := item{Func: fn}
+	if p == nil || !p.bare || fn == nil || len(opts) > 0 {
+		if err := p.check(context.Background(), fn != nil); err != nil {
+			return err
+		}
+		// A cell of the first-in, first-out queue has no room for a priority.
+		if it.Priority = priorityOf(opts); !p.bare || it.Priority != 0 && p.backlog.HasFastPath() {
+			return p.submit(p.taskOf(it))
+		}
 	}
-	return p.executeSlow(fn, opts)
-}
-
-func (p *Pool) executeSlow(fn func(), opts []TaskOption) error {
-	ctx := context.Background()
-	if err := p.check(ctx, fn != nil); err != nil {
-		return err
+	err := p.execute(it, task.AskPolicy)
+	if err != nil {
+		p.countShutdown(err)
 	}
-	it := item{fn: fn, priority: priorityOf(opts)}
-	if !p.bare || it.priority != 0 && p.fifo != nil { // a cell of the FIFO has no room for a priority
-		return p.record(it).submit(ctx)
-	}
-	p.lock()
-	err := p.executeLocked(it)
-	p.unlock()
-	if isFull(err) {
-		return p.reject(ctx, it)
-	}
-	return p.countRefusal(err)
+	return err
 }
 
 // ExecuteContext is [Pool.Execute] for a function that takes a context. If ctx has ended it returns
@@ -113,138 +78,202 @@ func (p *Pool) executeSlow(fn func(), opts []TaskOption) error {
 // the error handler is told. Pass [context.WithoutCancel] for work that must outlive a request.
 //
 // The task's context has ctx's values and deadline. It ends with ctx, on [Pool.ShutdownNow], and when
-// fn returns. Work that fn submits with it is not cancelled by fn's return, and follows ctx instead.
+// fn returns. Work that fn submits with it goes on after fn returns, and still ends with ctx.
 func (p *Pool) ExecuteContext(ctx context.Context, fn func(context.Context), opts ...TaskOption) error {
 	if err := p.check(ctx, fn != nil); err != nil {
 		return err
 	}
-	t := newBody(p, contextTask{fn: fn}, opts)
-	if err := t.init(ctx); err != nil {
-		return err
-	}
-	return t.submit(ctx)
+	return p.submit(&newTask(ctx, p, task.Plain, contextTask{fn: fn}, opts).Task)
 }
 
-// check validates the arguments that every submission has.
-func (p *Pool) check(ctx context.Context, hasFunc bool) error {
+// execute is the one way into the pool. It returns nil if it has accepted the item.
+func (p *Pool) execute(it item, mode task.Mode) error {
+	if mode.Queues() && !p.signaled(lockBeforeOffer) && p.backlog.OfferFast(it) {
+		if p.signaled(balanceAfterOffer) {
+			p.balance()
+		}
+		return nil
+	}
+	return p.executeSlow(it, mode)
+}
+
+func (p *Pool) executeSlow(it item, mode task.Mode) error {
+	p.lock()
+	if mode.Queues() {
+		p.serveBlockedLocked() // They came first.
+	}
+	err := p.acceptLocked(it, mode)
+	p.unlock()
 	switch {
-	case p == nil || p.store == nil:
-		return invalid("pool is nil or the zero value, want one from New or a preset")
-	case ctx == nil:
-		return errNilContext
-	case !hasFunc:
-		return invalid("function is nil, want one to run")
+	case !task.IsNoRoom(err) || mode == task.Try:
+		return err
+	case mode == task.WaitForRoom:
+		return p.waitForRoom(it, nil)
+	}
+	return p.reject(it)
+}
+
+// acceptLocked is the only place that accepts a task, apart from the fast path, whose queue counts for itself.
+// It returns nil, ErrShutdown or task.ErrNoRoom.
+func (p *Pool) acceptLocked(it item, mode task.Mode) error {
+	if state := p.State(); state != StateRunning {
+		if state > StateShutdown || !p.finishesAJob(it.Task) {
+			return ErrShutdown
+		}
+		p.life.finishing = true
+	}
+	switch mode {
+	case task.Hold:
+		p.backlog.Put(it.Task, backlog.Held)
+	case task.Delay:
+		p.backlog.Put(it.Task, backlog.Delayed)
+		p.clock.Set(it.Task.Order().Since)
+	case task.Due:
+		p.backlog.Put(it.Task, backlog.Delayed)
+		p.promoteLocked()
+	case task.Keep:
+	case task.Overflow:
+		p.placeOrOverflowLocked(it.Task)
+	default:
+		if !p.placeLocked(it) {
+			return task.ErrNoRoom
+		}
+	}
+	p.totals.accepted++
+	return nil
+}
+
+// finishesAJob reports whether t, which may be nil, is a part of the work of a task that the pool is running.
+func (p *Pool) finishesAJob(t *task.Task) bool {
+	return t != nil && t.Kind() == task.Subtask && p.submitterOf(t) != nil
+}
+
+// submitterOf returns the running task of this pool that is submitting t, or nil.
+func (p *Pool) submitterOf(t *task.Task) *task.Task {
+	if parent := t.Parent(); parent != nil && parent.Owner() == &p.tasks && parent.Running() {
+		return parent
 	}
 	return nil
 }
 
-// submit admits t, and leaves it to the policy if the pool is full.
-func (t *task) submit(ctx context.Context) error {
-	return t.enter(func() error {
-		err := t.pool.execute(item{task: t})
-		if isFull(err) {
-			return t.pool.reject(ctx, item{task: t})
-		}
-		return t.pool.countRefusal(err)
-	})
-}
-
-// executeWaiting admits t, and waits for room if the pool is full, whatever the policy.
-func (t *task) executeWaiting(ctx context.Context, mind *task) error {
-	err := t.pool.execute(item{task: t})
-	if isFull(err) {
-		return t.waitForRoom(ctx, mind)
-	}
-	return err
-}
-
-// submitWaiting is submit for helpers.
-func (t *task) submitWaiting(ctx context.Context, mind *task) error {
-	return t.enter(func() error { return t.pool.countRefusal(t.executeWaiting(ctx, mind)) })
-}
-
-// execute is admission. It returns nil, ErrShutdown or, if the pool is full, ErrSaturated.
-func (p *Pool) execute(it item) error {
-	if p.offer(it, true) {
-		return nil
-	}
-	p.lock()
-	defer p.unlock()
-	return p.executeLocked(it)
-}
-
-// offer is the fast path of admission. For the sake of pace it may yield, unless the caller holds a lock.
-func (p *Pool) offer(it item, mayYield bool) bool {
-	e, slot := it.entry()
-	if p.signaled(lockBeforeOffer) || !p.fifo.OfferYielding(e, slot, mayYield) {
-		return false
-	}
-	if p.signaled(balanceAfterOffer) {
-		p.balance()
-	} else if mayYield && p.signaled(workerWaking) {
-		p.makeWay()
-	}
-	return true
-}
-
-func (p *Pool) executeLocked(it item) error {
-	if p.State() != StateRunning {
-		return ErrShutdown
-	}
-	p.serveBlockedLocked() // they came first
-	return p.admitLocked(it)
-}
-
-func (p *Pool) admitLocked(it item) error {
-	workers := p.workerCount()
+// placeLocked is the JDK's order of admission: a core worker, the queue, an extra worker. It reports false if all are full.
+func (p *Pool) placeLocked(it item) bool {
+	workers := p.ctl.workers()
 	if workers >= p.core {
 		queueFirst := !p.growFirst || workers >= p.max
 		for {
-			if queueFirst && p.store.offer(it) {
-				return nil
+			if queueFirst && p.backlog.Offer(it) {
+				return true
 			}
 			jitter.Point()
 			if !p.hasSpareWorkerLocked() {
 				break
 			}
 			// The spare worker takes what has waited longest, which keeps the order and may make room.
-			first := p.nextLocked()
-			if first.none() {
+			first := p.backlog.TakeQueued()
+			if first.None() {
 				p.handOffLocked(it)
-				p.tally.accepted++
-				return nil
+				return true
 			}
 			jitter.Point()
 			p.handOffLocked(first)
 		}
 		if workers >= p.max {
-			return ErrSaturated
+			return false
 		}
 	}
 	p.addWorker(it)
-	p.tally.accepted++
-	return nil
+	return true
 }
 
-// force admits t without waiting or asking the policy: it goes to the lane if the pool is full.
-// It fails only if the pool has shut down.
-func (p *Pool) force(t *task) error {
-	if p.offer(item{task: t}, false) {
-		return nil
+func (p *Pool) placeOrOverflowLocked(t *task.Task) {
+	p.serveBlockedLocked() // They came first.
+	if !p.placeLocked(item{Task: t}) {
+		p.backlog.Put(t, backlog.Overflow)
+	}
+}
+
+// Prestart starts the missing core workers, and returns how many that was.
+func (p *Pool) Prestart() int {
+	p.lock()
+	defer p.unlock()
+	started := 0
+	for ; p.State() == StateRunning && p.ctl.workers() < p.core; started++ {
+		p.addWorker(item{})
+	}
+	return started
+}
+
+// Resize sets both sizes in one step, or returns [ErrInvalid] and changes nothing. A higher core size
+// starts workers for the waiting tasks. Above a lower maximum, workers leave as they become free;
+// above a lower core size, after the keep-alive. No running task is disturbed.
+func (p *Pool) Resize(coreSize, maxSize int) error {
+	if p.single {
+		return invalid("cannot resize a pool from NewSingle to core %d, max %d; want NewFixed(1) for that", coreSize, maxSize)
+	}
+	return p.tune(checkSizes(coreSize, maxSize), func() { p.core, p.max = coreSize, maxSize })
+}
+
+// SetKeepAlive changes how long a worker that may retire stays idle first. The time that workers
+// have already been idle counts.
+func (p *Pool) SetKeepAlive(d time.Duration) error {
+	return p.tune(checkKeepAlive(d), func() { p.keepAlive = d })
+}
+
+// SetQueueCapacity changes the capacity of a built-in queue; for any other it returns [ErrInvalid].
+// Shrinking drops nothing: the queue refuses tasks until it is under the new limit.
+func (p *Pool) SetQueueCapacity(n int) error {
+	builtin, ok := p.backlog.Store.(backlog.Builtin)
+	if !ok {
+		return invalid("cannot set capacity %d on a queue of type %T, want a built-in queue", n, p.queue)
+	}
+	return p.tune(checkCapacity(n), func() { builtin.SetCapacity(n) })
+}
+
+// tune applies a change, unless err says that its argument is invalid.
+func (p *Pool) tune(err error, change func()) error {
+	if err != nil {
+		return err
 	}
 	p.lock()
 	defer p.unlock()
-	return p.forceLocked(t, StateRunning)
+	change()
+	p.readClockLocked()
+	return nil
 }
 
-// forceLocked fails only if the pool is past the given state.
-func (p *Pool) forceLocked(t *task, latest State) error {
-	if p.State() > latest {
-		return ErrShutdown
+// funcTask is the task of an Execute that needs one.
+type funcTask struct {
+	task.Task
+	fn func()
+}
+
+// taskOf returns the task of an item, making one for a bare function.
+func (p *Pool) taskOf(it item) *task.Task {
+	if it.Task != nil {
+		return it.Task
 	}
-	if p.executeLocked(item{task: t}) != nil {
-		p.laneLocked(t)
-		p.tally.accepted++
+	var opts []TaskOption
+	if it.Priority != 0 {
+		opts = []TaskOption{Priority(it.Priority)}
 	}
-	return nil
+	return &newTask(context.Background(), p, task.Plain, funcTask{fn: it.Func}, opts).Task
+}
+
+func (t *funcTask) Call(context.Context) error { t.fn(); return nil }
+func (t *funcTask) OnEnd(task.Outcome, error)  { t.fn = nil }
+
+// contextTask is the task of an ExecuteContext.
+type contextTask struct {
+	task.Task
+	fn func(context.Context)
+}
+
+func (t *contextTask) Call(ctx context.Context) error { t.fn(ctx); return nil }
+
+func (t *contextTask) OnEnd(how task.Outcome, err error) {
+	t.fn = nil
+	if how == task.Dropped {
+		t.ReportLoss(err)
+	}
 }

@@ -1,10 +1,13 @@
 package executor
 
 import (
+	"context"
+	"fmt"
 	"math"
 	"sync/atomic"
 
-	"github.com/executor/executor/internal/fifo"
+	"github.com/executor/executor/internal/backlog"
+	"github.com/executor/executor/internal/task"
 )
 
 // A Queue stores the tasks that wait for a worker. No method may block, call the pool or end its
@@ -24,13 +27,35 @@ type Queue interface {
 	Len() int
 }
 
+// Task is a handle on a submitted task, as a [Queue] or a [Policy] sees it and as [Pool.ShutdownNow]
+// returns it. It is comparable, but for a task with a future or of a helper, ShutdownNow's handle
+// is not equal to the queue's. The zero value is a task that does nothing.
+type Task struct{ t *task.Task }
+
+// Context returns the context that the task was submitted with; for [Pool.Execute], context.Background.
+// If that was another task's own context, it returns one that outlives that task.
+func (t Task) Context() context.Context {
+	if t.t == nil {
+		return context.Background()
+	}
+	return t.t.Submitted()
+}
+
+// Priority returns the task's [Priority].
+func (t Task) Priority() int {
+	if t.t == nil {
+		return 0
+	}
+	return t.t.Order().Priority
+}
+
 // Unbounded is the capacity of a queue that never refuses.
 const Unbounded = math.MaxInt
 
 // NewBoundedQueue returns a first-in, first-out queue of exactly that capacity. Its memory follows the
 // tasks it holds, not the capacity. A negative capacity is reported by the pool's constructor.
 func NewBoundedQueue(capacity int) Queue {
-	return &builtinQueue{store: fifoStore{fifo.New[task](capacity, 0)}, err: checkCapacity(capacity)}
+	return &builtinQueue{store: backlog.NewFIFO(capacity), err: checkCapacity(capacity)}
 }
 
 // NewUnboundedQueue returns a first-in, first-out queue that never refuses, so that its pool never grows
@@ -43,60 +68,107 @@ func NewSynchronousQueue() Queue { return NewBoundedQueue(0) }
 // NewPriorityQueue returns a queue that serves a higher [Priority] first, and equal ones in order of
 // arrival. The capacity may be [Unbounded].
 func NewPriorityQueue(capacity int) Queue {
-	store := new(priorityStore)
-	store.setCapacity(capacity)
-	return &builtinQueue{store: store, err: checkCapacity(capacity)}
+	return &builtinQueue{store: backlog.NewPriority(capacity), err: checkCapacity(capacity)}
 }
 
 // builtinQueue is the public face of a store. A pool goes to the store directly.
 type builtinQueue struct {
-	store builtinStore
+	store backlog.Builtin
 	err   error
 	taken atomic.Bool
 }
 
 func (q *builtinQueue) Offer(t Task) bool {
-	return t.t != nil && !q.taken.Load() && q.store.offer(item{task: t.t})
+	return t.t != nil && !q.taken.Load() && backlog.Alone(q.store).Offer(t.t)
 }
 
 func (q *builtinQueue) Poll() (Task, bool) {
 	if q.taken.Load() {
 		return Task{}, false
 	}
-	t := q.store.poll().task
+	t := backlog.Alone(q.store).Poll()
 	return Task{t}, t != nil
 }
 
 func (q *builtinQueue) Remove(t Task) bool {
-	return t.t != nil && !q.taken.Load() && q.store.remove(t.t)
+	return t.t != nil && !q.taken.Load() && backlog.Alone(q.store).Remove(t.t)
 }
 
-func (q *builtinQueue) Len() int { return q.store.len() }
+func (q *builtinQueue) Len() int { return q.store.Len() }
 
-func (p *Pool) attachQueue() error {
+// newStore returns the store of p's queue, which from now on belongs to p.
+func newStore(p *Pool) (backlog.Store, error) {
 	builtin, ok := p.queue.(*builtinQueue)
-	if !ok {
-		var crash error
-		length := 0
-		protect(&crash, func() { length = p.queue.Len() })
-		if crash != nil {
-			return invalid("queue of type %T is unusable (%v), want one that is ready", p.queue, crash)
-		}
-		if length != 0 {
-			return invalid("queue of type %T holds %d tasks, want an empty one", p.queue, length)
-		}
-		p.store = &userStore{pool: p, queue: p.queue}
-		return nil
+	switch {
+	case !ok:
+		return newUserStore(p)
+	case builtin.err != nil:
+		return nil, builtin.err
+	case builtin.Len() > 0 || !builtin.taken.CompareAndSwap(false, true):
+		return nil, invalid("queue belongs to another pool, want a new one for each")
 	}
-	if builtin.err != nil {
-		return builtin.err
+	return builtin.store, nil
+}
+
+func newUserStore(p *Pool) (backlog.Store, error) {
+	var crash error
+	length := 0
+	catcher.Protect(&crash, func() { length = p.queue.Len() })
+	if crash != nil {
+		return nil, invalid("queue of type %T is unusable (%v), want one that is ready", p.queue, crash)
 	}
-	if builtin.Len() > 0 || !builtin.taken.CompareAndSwap(false, true) {
-		return invalid("queue belongs to another pool, want a new one for each")
+	if length != 0 {
+		return nil, invalid("queue of type %T holds %d tasks, want an empty one", p.queue, length)
 	}
-	p.store = builtin.store
-	if store, ok := p.store.(fifoStore); ok {
-		p.fifo = store.queue
+	q := &userQueue{pool: p}
+	return backlog.NewUser(&p.tasks, q, func() {
+		q.complain(invalid("queue of type %T did not return a task that it had accepted, want Poll to return each", p.queue))
+	}), nil
+}
+
+// userQueue calls a user's queue, under the pool's lock, and survives its panics.
+type userQueue struct {
+	pool       *Pool
+	complained bool
+}
+
+func (q *userQueue) Offer(t *task.Task) (ok bool) {
+	q.call(func() { ok = q.pool.queue.Offer(Task{t}) })
+	return ok
+}
+
+func (q *userQueue) Poll() *task.Task {
+	var t Task
+	q.call(func() { t, _ = q.pool.queue.Poll() })
+	return t.t
+}
+
+func (q *userQueue) Remove(t *task.Task) (ok bool) {
+	q.call(func() { ok = q.pool.queue.Remove(Task{t}) })
+	return ok
+}
+
+func (q *userQueue) Len() (n int) {
+	q.call(func() { n = q.pool.queue.Len() })
+	return n
+}
+
+func (q *userQueue) call(method func()) {
+	var crash error
+	if catcher.Protect(&crash, method); crash != nil {
+		q.complain(fmt.Errorf("executor: in queue of type %T: %w", q.pool.queue, crash))
 	}
-	return nil
+}
+
+// complain reports the queue's first fault, from a goroutine that holds no lock.
+func (q *userQueue) complain(err error) {
+	if q.complained {
+		return
+	}
+	q.complained = true
+	q.pool.guests++
+	go func() {
+		defer q.pool.leave()
+		q.pool.report(err)
+	}()
 }

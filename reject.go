@@ -2,8 +2,13 @@ package executor
 
 import (
 	"context"
+	"reflect"
 
+	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/stack"
+	"github.com/executor/executor/internal/task"
+	"github.com/executor/executor/internal/waitlist"
 )
 
 // A Policy decides about a task for which the pool has no room. It runs on the submitter's goroutine,
@@ -20,175 +25,260 @@ func Abort(p *Pool, _ Task) error {
 	if err := p.check(context.Background(), true); err != nil {
 		return err
 	}
-	return &saturatedError{name: p.name, workers: p.workerCount(), queued: p.store.len()}
+	return &saturatedError{name: p.name, workers: p.ctl.workers(), queued: p.backlog.Len(backlog.Queue)}
 }
 
 // CallerRuns runs the task on the submitter's goroutine, which slows the submitter down. Hooks, panics
-// and counts are as on a worker.
-func CallerRuns(p *Pool, t Task) error {
-	return p.dispose(t, func(t *task) error { return t.runOnSubmitter(p.runningTask(t.submittedContext())) })
-}
+// and counts are as on a worker. If that goroutine's stack is some thousands of calls deep,
+// the task may run on a new goroutine instead, while the submitter waits.
+func CallerRuns(p *Pool, t Task) error { return dispose(p, t, runOnSubmitter) }
 
 // Discard drops the task, and the submitter gets nil. Its future gets [ErrDiscarded].
-func Discard(p *Pool, t Task) error { return p.dispose(t, (*task).discard) }
+func Discard(p *Pool, t Task) error { return dispose(p, t, discard) }
 
 // DiscardOldest drops the head of the queue to make room; from a [NewPriorityQueue], the oldest task of
 // the lowest priority, or the new task if that is lower still. Where dropping makes no room,
 // it drops the new task. The future of a dropped task gets [ErrDiscarded].
-func DiscardOldest(p *Pool, t Task) error { return p.dispose(t, (*task).displace) }
+func DiscardOldest(p *Pool, t Task) error { return dispose(p, t, displace) }
 
 // Block waits for room, until the task's context ends (its error) or the pool shuts down ([ErrShutdown]).
-// A task of the same pool that submits with its own context runs the new task itself instead,
-// so that it cannot deadlock. Beyond 10,000 such calls within one another, the task is accepted
+// A task of the same pool that submits with its own context lends its place to the new task,
+// so that it cannot deadlock. Beyond 10,000 such calls within one another, the new task is accepted
 // over the queue's capacity instead.
 func Block(p *Pool, t Task) error {
-	return p.dispose(t, func(t *task) error { return t.waitForRoom(t.submittedContext(), nil) })
+	return dispose(p, t, func(p *Pool, t *task.Task) error { return p.waitForRoom(item{Task: t}, nil) })
 }
 
-// reject asks the policy about an item that was submitted with ctx.
-func (p *Pool) reject(ctx context.Context, it item) error {
-	var err error
-	if p.policy == nil {
-		err = Abort(p, Task{})
-	} else {
-		err = p.record(it).askPolicy(ctx)
+func isBlock(policy Policy) bool {
+	return reflect.ValueOf(policy).Pointer() == reflect.ValueOf(Block).Pointer()
+}
+
+// Detach takes the task out of the pool's care, and returns a function that runs it on the calling
+// goroutine, at most once and without hooks. A panic still goes to the pool's error handler.
+//
+// A task that a policy detaches counts as discarded, but its future settles only when the function has
+// run, or on Cancel. A task from [Pool.ShutdownNow] runs all the same, though its future has settled.
+// For a task that has started or been dropped, the function does nothing.
+func (t Task) Detach() func() {
+	record := t.t
+	if record == nil {
+		return func() {}
 	}
-	if err != nil {
-		p.counts.rejected.Add(1)
+	p := poolOf(record)
+	if record.TakeToDetach() || dispose(p, t, keep) == nil {
+		defer p.leave()
+		record = record.Detach(ErrDiscarded, true)
+	}
+	return func() {
+		if record.ClaimDetached() {
+			defer record.Settle()
+			record.Run(nil)
+		}
+	}
+}
+
+// reject deals with an item for which the pool had no room.
+func (p *Pool) reject(it item) (err error) {
+	if p.blocks {
+		err = p.waitForRoom(it, nil)
+	} else if err = p.retryAfterSweep(it); task.IsNoRoom(err) {
+		err = p.askPolicy(it)
+	}
+	if err != nil && !is(err, ErrShutdown) { // Every way in counts that error for itself.
+		p.totals.rejected.Add(1)
 	}
 	return err
 }
 
-func (t *task) askPolicy(ctx context.Context) (err error) {
-	p := t.pool
-	if taskOf(ctx) != nil {
-		t.setSubmittedContext(ctx)
-		defer t.setSubmittedContext(t.ctx) // so as not to keep the submitting task alive
+// retryAfterSweep makes sure that the pool is not full of tasks whose contexts have ended.
+func (p *Pool) retryAfterSweep(it item) error {
+	if !p.tasks.Sweep() {
+		return task.ErrNoRoom
 	}
-	t.state.Or(asked | offered)
+	return p.execute(it, task.Try)
+}
+
+func (p *Pool) askPolicy(it item) (err error) {
+	if p.policy == nil {
+		return Abort(p, Task{})
+	}
+	t := p.taskOf(it)
+	t.Reject()
 	var crash error
 	unwinding := true
 	defer func() {
 		if crash != nil {
 			err = crash
 		}
-		t.state.And(^asked)
-		switch disposed := !t.claim(); {
-		case disposed && unwinding && t.has(returned): // the task itself ended the goroutine, and has said so
+		ran, _ := t.Ran()
+		switch disposed := t.Decided(); {
+		case disposed && unwinding && ran: // The task itself ended the goroutine, and has said so.
 		case disposed:
 			p.report(err)
 			err = nil
 		case unwinding:
-			t.refuse(err)
+			t.Refuse(err)
 		case err == nil:
-			err = t.discard()
+			err = discard(p, t)
 		}
 	}()
-	protect(&crash, func() { err = p.policy(p, Task{t}) })
+	catcher.Protect(&crash, func() { err = p.policy(p, Task{t}) })
 	unwinding = false
 	return err
 }
 
-// claim makes the caller the owner of a task that is a policy's to dispose of.
-func (t *task) claim() bool { return t.state.And(^offered)&offered != 0 }
-
 // dispose lets a built-in policy act on t. If that fails, t is again the calling policy's.
-func (p *Pool) dispose(t Task, act func(*task) error) error {
-	r := t.t
-	if r == nil || r.pool != p || !r.claim() {
-		return errNotOffered
+func dispose(p *Pool, t Task, act func(*Pool, *task.Task) error) error {
+	if t.t == nil || poolOf(t.t) != p || !t.t.Claim() {
+		return errNotRejected
 	}
-	err := act(r)
-	if err == nil {
-		return nil
-	}
+	err := act(p, t.t)
 	// If the policy has returned meanwhile, leaving this call on another goroutine, its submitter got nil.
-	if r.state.Or(offered)&asked == 0 && r.claim() && r.discard() != nil {
-		r.refuse(err)
+	if err != nil && !t.t.Unclaim() && discard(p, t.t) != nil {
+		t.t.Refuse(err)
 	}
 	return err
 }
 
-var errNotOffered = invalid("task is not this policy's to dispose of; want the pool and task of a call in progress, once")
+var errNotRejected = invalid("task is not this policy's to dispose of; want the pool and task of a call in progress, once")
 
-// The built-in policies need the context that the submitter passed, if it is a task's, for the loan.
-func (t *task) setSubmittedContext(ctx context.Context) {
-	x := t.lockExtras()
-	defer x.mu.Unlock()
-	x.submitted = ctx
-}
-
-func (t *task) submittedContext() context.Context {
-	if t.extras.Load() != nil {
-		x := t.lockExtras()
-		defer x.mu.Unlock()
-		if x.submitted != nil {
-			return x.submitted
-		}
-	}
-	return t.ctx
-}
-
-// acceptAsGuest accepts a task that the caller will end by itself.
-func (p *Pool) acceptAsGuest() error {
+// keep accepts t, and makes the caller its owner and a guest.
+func keep(p *Pool, t *task.Task) error {
 	p.lock()
-	defer p.mu.Unlock() // nothing changes that needs balancing
-	if p.State() != StateRunning {
-		return ErrShutdown
+	defer p.unlock()
+	err := p.acceptLocked(item{Task: t}, task.Keep)
+	if err == nil {
+		p.guests++
 	}
-	p.tally.accepted++
-	p.guests++
+	return err
+}
+
+func discard(p *Pool, t *task.Task) error {
+	p.lock()
+	if err := p.acceptLocked(item{Task: t}, task.Keep); err != nil {
+		p.unlock()
+		return err
+	}
+	p.dropAndUnlock(ErrDiscarded, item{Task: t})
 	return nil
 }
 
-func (t *task) discard() error {
-	err := t.pool.acceptAsGuest()
-	if err == nil {
-		t.dropAsGuest(ErrDiscarded, &t.pool.counts.discarded)
+func runOnSubmitter(p *Pool, t *task.Task) error {
+	submitter := p.submitterOf(t)
+	p.lock()
+	if err := p.acceptLocked(item{Task: t}, task.Keep); err != nil {
+		p.unlock()
+		return err
 	}
-	return err
+	guest := p.seatGuestLocked(t)
+	p.unlock()
+	if !stack.Deep() {
+		p.runAsGuest(guest, func() { t.Run(p.siteBeneath(submitter)) })
+		return nil
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		p.runAsGuest(guest, func() { t.Run(p.newSite()) })
+	}()
+	<-done
+	return nil
+}
+
+// siteBeneath returns the site of the calling goroutine, which may be that of submitter. That may be nil.
+func (p *Pool) siteBeneath(submitter *task.Task) *task.Site {
+	if submitter != nil && p.hasSites() {
+		if site := submitter.SharedSite(); site != nil {
+			return site
+		}
+	}
+	return p.newSite()
 }
 
 // A submitter on the fast path can take the room that displace has made. It then tries again, this often.
 const maxEvictions = 4
 
-func (t *task) displace() error {
-	p := t.pool
+func displace(p *Pool, t *task.Task) error {
 	var room [maxEvictions + 1]item
-	victims := room[:0]
+	victims, it := room[:0], item{Task: t}
 	p.lock()
-	err := p.executeLocked(item{task: t})
-	for tries := 0; isFull(err) && tries < maxEvictions; tries++ {
-		victim := p.polledLocked(p.store.evict(t))
-		if !victim.none() {
-			victims = append(victims, victim)
-		}
+	p.serveBlockedLocked() // They came first.
+	err := p.acceptLocked(it, task.Try)
+	for tries := 0; task.IsNoRoom(err) && tries < maxEvictions; tries++ {
+		victim := p.backlog.Evict(t)
+		victims = append(victims, victim)
 		jitter.Point()
-		if err = p.admitLocked(item{task: t}); victim.none() || p.fifo == nil {
+		if err = p.acceptLocked(it, task.Try); victim.None() || !p.backlog.HasFastPath() {
 			break
 		}
 	}
-	if isFull(err) {
-		victims, err = append(victims, item{task: t}), nil
-		p.tally.accepted++
+	if task.IsNoRoom(err) {
+		victims, err = append(victims, it), p.acceptLocked(it, task.Keep)
 	}
-	p.guests++
-	p.unlock()
-	defer p.leave()
-	each(victims, func(it item) {
-		if it.task == nil {
-			p.counts.discarded.Add(1) // a bare function has nobody to tell
-		} else {
-			it.task.dropAndSettle(ErrDiscarded, &p.counts.discarded)
-		}
-	})
+	p.dropAndUnlock(ErrDiscarded, victims...)
 	return err
 }
 
-// countRefusal counts a submission that failed because the pool has shut down.
-func (p *Pool) countRefusal(err error) error {
-	if is(err, ErrShutdown) {
-		p.counts.rejected.Add(1)
+// A blockedItem is that of a submitter that waits for room. It has not been accepted.
+type blockedItem struct {
+	item
+	arrival uint64
+}
+
+// A task that resubmits itself to a full pool would otherwise never let its ancestors go on.
+const maxBlockedDepth = 10_000
+
+// waitForRoom accepts an item once the pool has room for it, or a wait runs it.
+// If until is not nil, it gives up with task.ErrNoRoom when that task settles.
+func (p *Pool) waitForRoom(it item, until *task.Task) error {
+	t := it.Task
+	if t != nil {
+		if submitter := p.submitterOf(t); submitter != nil && submitter.Depth == maxBlockedDepth {
+			return p.execute(it, task.Overflow)
+		}
 	}
-	return err
+	return p.blocked.Wait(t, blockedItem{it, p.backlog.Arrival()}, func(w task.Wait) error {
+		if t != nil {
+			t.Announce()
+			w.Wanted = only(t)
+		}
+		if until == nil {
+			return (*host)(p).AwaitRoom(t, w)
+		}
+		answered := w.Over
+		w.Over = func() bool { return answered() || until.Settled() }
+		w.Wanted = func(yield func(*task.Task) bool) { _ = yield(until) && yield(t) }
+		until.Listen(w.Signal)
+		defer until.Unlisten(w.Signal)
+		if err := (*host)(p).AwaitRoom(t, w); err != nil {
+			return err
+		}
+		return task.ErrNoRoom // This counts only if there is no answer.
+	})
+}
+
+func (p *Pool) serveBlockedLocked() bool {
+	return p.blocked.Len() > 0 &&
+		p.blocked.Serve(p.backlog.Store.Selective, func(b blockedItem) error { return p.acceptLocked(b.item, task.Try) })
+}
+
+// takeBlockedLocked accepts the item of a blocked submitter, for a caller that runs it at once.
+func (p *Pool) takeBlockedLocked(w *waitlist.Waiter[blockedItem]) (taken bool) {
+	p.blocked.Try(w, func(b blockedItem) error {
+		err := p.acceptLocked(b.item, task.Keep)
+		taken = err == nil
+		return err
+	})
+	return taken
+}
+
+// takeOverdueLocked gives a free worker the item of a blocked submitter, if that has waited longer than the overflow.
+// A synchronous queue has room only while a worker is idle, and a busy overflow would never let one be.
+func (p *Pool) takeOverdueLocked() item {
+	if w := p.blocked.First(); w != nil && p.backlog.OverflowIsNext(w.Value.arrival) {
+		if it := w.Value.item; p.takeBlockedLocked(w) {
+			return it
+		}
+	}
+	return item{}
 }

@@ -2,263 +2,365 @@ package executor
 
 import (
 	"context"
+	"fmt"
 	"runtime/pprof"
+	"sync/atomic"
 	"time"
 
+	"github.com/executor/executor/internal/backlog"
+	"github.com/executor/executor/internal/crew"
 	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/list"
+	"github.com/executor/executor/internal/panics"
+	"github.com/executor/executor/internal/task"
 )
 
-type workerState uint8
+// A seat is a goroutine that runs tasks: a worker's, or a guest's. ShutdownNow finds the running tasks through them.
+type seat struct {
+	node list.Node[seat]
+	task atomic.Pointer[task.Task] // This stays until the task settles.
+}
 
-const (
-	workerFree     workerState = iota // between two of the others, within one hold of the lock
-	workerStarting                    // not yet set up
-	workerBusy
-	workerAwake // idle, and about to look for a task
-	workerParked
-	workerRetired
-)
+type worker struct {
+	crew.Member
+	seat
+	pool *Pool
+	loan *loan // This is set while the worker is a stand-in. The pool's lock guards it.
 
-// What a worker last did, and has not yet told the pool under the lock.
+	// These belong to its goroutine.
+	last    lastTask
+	mayPoll bool // This says that it may take its next task by the fast path.
+	exiting bool
+	pacer   backlog.Pacer
+	site    *task.Site
+	setup   *workerSetup // This is nil in a pool without WithWorkerSetup.
+}
+
+// lastTask is how a worker's last task ended, until the worker tells the pool under the lock.
 type lastTask uint8
 
 const (
-	lastNone    lastTask = iota
-	lastCounts           // it ran a task, which counts as completed once the worker has moved on
-	lastIgnored          // it dropped one, or has counted it already
+	lastNone lastTask = iota
+	lastReturned
+	lastCrashed
+	lastUncounted // The task was dropped, or has been counted already.
 )
 
-type worker struct {
-	// Guarded by Pool.mu.
-	node      list.Node[worker]
-	idleSince time.Duration
-	handed    item // given to it while it was awake
-	state     workerState
-
-	// Written under Pool.mu while it is parked, and read once it has been resumed.
-	delivered  item
-	nextToWake *worker
-	wake       chan struct{} // nil until its goroutine first parks
-
-	// Its goroutine's own.
-	last     lastTask
-	exiting  bool
-	pace     pacer
-	finished *task // to be settled once the worker is available again
-	setup    *workerSetup
-}
-
-// addWorker reserves a slot for a worker and gives it first, which may be none.
-// The caller holds the lock; the goroutine starts when it is released.
-func (p *Pool) addWorker(first item) {
-	p.addWorkerCount(1)
-	p.goroutines++
-	p.tally.largest = max(p.tally.largest, p.workerCount())
-	w := &worker{pace: newPacer()}
-	switch {
-	case p.setup != nil:
-		w.setup = new(workerSetup)
-		p.setStateLocked(w, workerStarting)
-		p.reserveLocked(first)
-	case first.none():
-		p.setStateLocked(w, workerAwake)
-	default:
-		p.assignLocked(w)
-		w.delivered = first
+func lastOf(t *task.Task) lastTask {
+	switch ran, crashed := t.Ran(); {
+	case crashed:
+		return lastCrashed
+	case ran:
+		return lastReturned
 	}
-	p.wakeLaterLocked(w)
+	return lastUncounted
 }
 
-func (p *Pool) runWorker(w *worker) {
-	defer p.processWorkerExit(w)
-	// Also sheds the labels of whoever happened to start the worker.
-	pprof.SetGoroutineLabels(p.labeled(context.Background()))
-	if w.setup != nil && !p.setUp(w) {
+// newWorker needs the pool's lock.
+func newWorker(p *Pool) *worker {
+	w := &worker{pool: p, mayPoll: p.backlog.HasFastPath()}
+	w.Start = w.runWorker
+	if p.setup != nil {
+		w.setup = new(workerSetup)
+	}
+	p.seats.PushBack(&w.node, &w.seat)
+	return w
+}
+
+func (w *worker) runWorker() {
+	defer w.processWorkerExit()
+	// This also sheds the labels of whoever happened to start the worker.
+	pprof.SetGoroutineLabels(w.pool.labeled(context.Background()))
+	if w.setup == nil {
+		w.site = w.pool.newSite()
+	} else if !w.setUp() {
 		w.exiting = true
 		return
 	}
-	it := w.takeDelivery()
-	if it.none() {
-		it = p.getTask(w)
+	it := w.TakeDelivered()
+	if it.None() {
+		it = w.getTask()
 	}
-	for !it.none() {
-		w.last = lastCounts
-		if it.task == nil {
-			it = p.runFuncs(w, it.fn)
+	for ; !it.None(); it = w.getTask() {
+		w.pacer.Step(&w.pool.backlog)
+		if it.Task == nil {
+			w.runFunc(it.Func)
 		} else {
-			w.runRecord(it.task)
-			it = item{}
-		}
-		if it.none() && !w.exiting {
-			it = p.getTask(w)
+			w.runTask(it.Task)
 		}
 	}
+	w.exiting = true
 }
 
-func (p *Pool) labeled(ctx context.Context) context.Context {
-	if p.name == "" {
-		return ctx
-	}
-	return pprof.WithLabels(ctx, pprof.Labels("pool", p.name))
-}
-
-// runFuncs runs fn and the bare functions that follow it, all under one recover.
-// It returns the record that ends the series, or none after a panic or when the worker retires.
-func (p *Pool) runFuncs(w *worker, fn func()) (next item) {
+func (w *worker) runFunc(fn func()) {
 	var crash error
+	w.last = lastReturned
 	defer func() {
 		if crash != nil {
-			p.counts.panicked.Add(1)
-			p.report(crash)
+			w.last = lastCrashed
+			w.pool.report(crash)
 		}
 	}()
-	protect(&crash, func() {
-		it := item{fn: fn}
-		fn = nil // a parked worker must keep no closure alive
-		for it.fn != nil {
-			it.fn()
-			it = p.getTask(w)
-			w.last = lastCounts
-		}
-		next = it
-	})
-	return next
+	catcher.Protect(&crash, fn)
 }
 
-func (w *worker) runRecord(t *task) {
-	w.finished = t
+func (w *worker) runTask(t *task.Task) {
+	w.task.Store(t)
 	jitter.Point()
-	t.run(w.setup.values())
-	w.noteEnding()
+	t.Run(w.site)
+	w.noteEnding(t)
 }
 
-// noteEnding looks at how the worker's last record ended, which may have been by runtime.Goexit.
-func (w *worker) noteEnding() {
-	switch t := w.finished; {
-	case t == nil:
-	case !t.has(returned):
-		w.last = lastIgnored
-	case t.has(lent): // by a goroutine that it left behind, which must finish before the worker moves on
-		w.finished, w.last = nil, lastIgnored
-		t.settleOffWorker()
+// noteEnding follows the worker's task, even one that called runtime.Goexit.
+func (w *worker) noteEnding(t *task.Task) {
+	w.last = lastOf(t)
+	if !t.Lent() {
+		return
+	}
+	// A goroutine that t left behind is using the worker's place, and must finish before the worker moves on.
+	p := w.pool
+	p.lock()
+	p.totals.count(w.last)
+	w.last = lastUncounted
+	w.settle()
+	p.unlock()
+	t.AwaitPlace()
+}
+
+func (s *seat) settle() {
+	if t := s.task.Load(); t != nil {
+		s.task.Store(nil)
+		jitter.Point()
+		t.Settle()
 	}
 }
 
 // getTask returns the worker's next task, waiting for one if need be, or none when it is to exit.
-func (p *Pool) getTask(w *worker) item {
-	caughtUp := w.pace.caughtUp(p)
-	if !caughtUp && w.last == lastCounts && p.fifo != nil {
-		if it := itemOf(p.fifo.TryPoll()); !it.none() {
+func (w *worker) getTask() item {
+	if p := w.pool; w.last == lastReturned && w.mayPoll {
+		if it := p.backlog.PollFast(); !it.None() {
 			if p.signaled(balanceAfterPoll) {
 				p.balance()
 			}
-			w.settleFinished()
+			w.settle()
 			return it
 		}
 	}
-	return p.getTaskSlow(w, caughtUp)
+	return w.getTaskSlow()
 }
 
-func (p *Pool) getTaskSlow(w *worker, caughtUp bool) item {
+func (w *worker) getTaskSlow() item {
+	p := w.pool
 	p.lock()
-	p.checkInLocked(w)
-	for caughtUp = caughtUp && w.state == workerFree; ; caughtUp = false {
-		if !caughtUp {
-			it := p.lookLocked(w)
-			if w.exiting = w.state == workerRetired; w.exiting || !it.none() {
-				w.settleFinished()
-				p.unlock()
-				return it
-			}
+	w.checkInLocked()
+	for {
+		it := w.lookLocked()
+		found := !it.None() || w.State() == crew.Retired
+		if !found {
+			p.crew.Rest(&w.Member, crew.Parked, p.readClockLocked())
 		}
-		if caughtUp || w.state == workerFree && w.pace.paying() {
-			afterRecord := w.finished != nil
-			p.rest(w, workerAwake)
-			w.pace.holdBack(p, afterRecord)
-		} else {
-			if w.wake == nil {
-				w.wake = make(chan struct{}, 1)
-			}
-			p.rest(w, workerParked)
-			<-w.wake
-			if it := w.takeDelivery(); !it.none() {
-				return it
-			}
+		w.settle()
+		p.unlock()
+		if found {
+			return it
+		}
+		if it := w.Park(); !it.None() {
+			return it
 		}
 		p.lock()
 	}
-}
-
-// rest makes w idle, and releases the lock.
-func (p *Pool) rest(w *worker, state workerState) {
-	p.setStateLocked(w, state)
-	w.settleFinished()
-	p.unlock()
 }
 
 // checkInLocked frees a worker that has finished a task or its set-up.
-func (p *Pool) checkInLocked(w *worker) {
-	if w.last == lastIgnored {
-		p.tally.assigned--
+func (w *worker) checkInLocked() {
+	p := w.pool
+	p.totals.count(w.last)
+	if state := w.State(); w.last != lastNone || state == crew.Starting || state == crew.Failing {
+		p.crew.Set(&w.Member, crew.Free)
 	}
-	if w.last != lastNone || w.state == workerStarting {
-		p.setStateLocked(w, workerFree)
+	if w.last == lastNone && w.setup != nil {
+		p.loans.wakeHesitantLocked()
 	}
-	w.last = lastNone
+	w.last, w.mayPoll = lastNone, w.loan == nil && p.backlog.HasFastPath()
 }
 
-// lookLocked finds w a task, or retires it if the pool has too many workers.
-func (p *Pool) lookLocked(w *worker) (it item) {
+// lookLocked finds the worker a task, or retires it if the pool has too many workers.
+func (w *worker) lookLocked() (it item) {
+	p := w.pool
 	switch {
-	case w.state == workerRetired:
-	case w.state == workerBusy:
-		it, w.handed = w.handed, item{}
-	case p.workerCount() > p.max:
-		p.retireLocked(w)
+	case w.State() == crew.Retired:
+		return it
+	case w.State() == crew.Busy:
+		return w.TakeHanded()
+	case w.loan != nil:
+		if it = w.loan.takeLocked(); it.None() {
+			w.retireLocked()
+		}
+	case p.ctl.workers() > p.max:
+		w.retireLocked()
+	case p.State() >= StateStop || p.loans.wantPlaceLocked():
 	default:
-		if it = p.overdueBlockedLocked(); it.none() {
+		if it = p.takeOverdueLocked(); it.None() {
 			it = p.takeLocked()
 		}
-		if !it.none() {
-			p.assignLocked(w)
-		}
+	}
+	if !it.None() {
+		p.crew.Set(&w.Member, crew.Busy)
 	}
 	return it
 }
 
-func (w *worker) takeDelivery() item {
-	it := w.delivered
-	w.delivered = item{}
+// takeLocked removes the item that should start next.
+func (p *Pool) takeLocked() item {
+	it := p.backlog.Take()
+	if it.None() && p.backlog.Overdue(p.lastRead) && p.promoteLocked() { // This spares a crowd of due tasks a ring for each batch.
+		it = p.backlog.Take()
+	}
 	return it
 }
 
-func (w *worker) settleFinished() {
-	if t := w.finished; t != nil {
-		w.finished = nil
-		jitter.Point()
-		t.settle()
+func (w *worker) retireLocked() {
+	if w.loan == nil {
+		w.pool.retireLocked(&w.Member)
+		return
 	}
+	w.pool.crew.Retire(&w.Member)
+	w.loan.repayLocked()
 }
 
 // processWorkerExit is deferred by the worker's goroutine. If user code ended that with
-// runtime.Goexit, a new one carries on in the same slot.
-func (p *Pool) processWorkerExit(w *worker) {
-	stayFatal(recover())
-	w.noteEnding()
+// runtime.Goexit, a new one carries on as the same worker.
+func (w *worker) processWorkerExit() {
+	panics.StayFatal(recover())
+	if t := w.task.Load(); t != nil {
+		w.noteEnding(t)
+	}
 	defer func() {
 		if !w.exiting {
-			go p.runWorker(w)
+			go w.runWorker()
 			return
 		}
-		p.lock()
-		p.goroutines--
-		last := p.goroutines == 0
-		p.unlock()
-		if last {
-			p.watchers.release() // or a long-lived context would keep a pool that nobody closes
-			p.tryTerminate()
-		}
+		w.pool.lock()
+		w.pool.vacateAndUnlock(&w.seat)
 	}()
-	p.cleanUp(w.setup)
+	if s := w.setup; s != nil && s.cleanup != nil {
+		cleanup := s.cleanup
+		s.cleanup = nil
+		w.pool.guard(cleanup)
+	}
+}
+
+// The pause after a failed set-up doubles from the first value to the second.
+const (
+	firstBackoff = 10 * time.Millisecond
+	maxBackoff   = 5 * time.Second
+)
+
+// setups is what the workers of a pool with WithWorkerSetup share.
+type setups struct {
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	// The pool's lock guards these.
+	nextID int
+	gaveUp bool // This says that a set-up has failed since shutdown.
+}
+
+type workerSetup struct {
+	id      int
+	hasID   bool
+	cleanup func()
+	failure error // This is the last attempt's. It is kept here so that it survives runtime.Goexit.
+	backoff time.Duration
+}
+
+// setUp tries until the worker is set up, and reports false if it retired instead.
+func (w *worker) setUp() bool {
+	p, s := w.pool, w.setup
+	for w.backOff() && w.mayTrySetup() {
+		var ctx context.Context
+		var cleanup func()
+		var err error
+		if catcher.Protect(&s.failure, func() { ctx, cleanup, err = p.setup(p.setups.ctx, s.id) }); s.failure == nil {
+			s.failure = err
+		}
+		if s.failure == nil {
+			*s, w.site = workerSetup{cleanup: cleanup}, task.NewSite(ctx)
+			return true
+		}
+	}
+	return false
+}
+
+func (w *worker) mayTrySetup() bool {
+	p, s := w.pool, w.setup
+	p.lock()
+	defer p.unlock()
+	if w.last != lastNone { // This goroutine replaces one that a task ended.
+		w.checkInLocked()
+		w.settle()
+		if w.loan == nil {
+			p.crew.Set(&w.Member, crew.Starting)
+		}
+	}
+	needless := p.State() != StateRunning || s.backoff > 0 && p.mayRetireLocked()
+	if w.loan != nil && !w.loan.neededLocked() || w.loan == nil && (needless && !p.hasWorkLocked() || p.ctl.workers() > p.max) {
+		w.retireLocked()
+		p.loans.wakeHesitantLocked()
+		return false
+	}
+	if !s.hasID {
+		s.id, s.hasID = p.setups.nextID, true
+		p.setups.nextID++
+	}
+	return true
+}
+
+// backOff deals with the last attempt's failure, if it had one, and reports false if the worker retired.
+func (w *worker) backOff() bool {
+	p, s := w.pool, w.setup
+	err, silent := panics.Unsilence(s.failure)
+	if err == nil {
+		return true
+	}
+	p.lock()
+	if w.loan == nil {
+		p.crew.Set(&w.Member, crew.Failing)
+		p.loans.wakeHesitantLocked()
+	}
+	p.unlock()
+	if !silent && !p.tasks.IsEndOf(p.setups.ctx, err) {
+		s.failure = panics.Silence(err) // The handler may end this goroutine.
+		p.report(fmt.Errorf("executor: setting up worker %d: %w", s.id, err))
+	}
+	s.failure = nil
+	if p.State() != StateRunning {
+		return w.giveUp(err)
+	}
+	s.backoff = min(max(2*s.backoff, firstBackoff), maxBackoff)
+	select {
+	case <-time.After(s.backoff):
+	case <-p.life.closing:
+	}
+	return true
+}
+
+// giveUp makes each failure after shutdown cost a worker or a task, so that the pool ends.
+func (w *worker) giveUp(err error) bool {
+	p := w.pool
+	p.lock()
+	p.setups.gaveUp = true
+	var it item
+	switch {
+	case w.loan != nil:
+		it = w.loan.takeLocked()
+	case p.ctl.workers() > p.crew.NotSetUp():
+		w.retireLocked()
+		p.unlock()
+		return false
+	case p.State() == StateShutdown:
+		it = p.backlog.Take()
+	}
+	p.dropAndUnlock(err, it)
+	return true
 }

@@ -12,11 +12,14 @@
 // The barred bit likewise defeats TryPoll, which leaves the entries to those who call Poll.
 // Letting consumers skip tombstones on their own was turned down: for a moment the entry would count
 // as gone twice, and a producer could exceed the capacity.
+//
+// Nobody waits for a producer that has won a position and not yet written it, since that producer may
+// have lost its processor for many milliseconds. Its entry takes up room but cannot be polled yet,
+// and Poll takes the entries behind it as Remove would.
 package fifo
 
 import (
 	"cmp"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -112,15 +115,16 @@ func New[R any](capacity int, start uint64) *Queue[R] {
 	return q
 }
 
-// Offer appends e, unless the queue is full or closed. A record comes with its slot.
-func (q *Queue[R]) Offer(e Entry[R], slot *Slot) bool { return q.OfferYielding(e, slot, false) }
+// Offer appends e, unless the queue is full or closed. A record comes with its slot. It may pause after a collision.
+func (q *Queue[R]) Offer(e Entry[R], slot *Slot) bool { return q.offer(e, slot, closed) }
 
-// OfferYielding is Offer that, if yield is set, yields its processor when it loses the tail to another.
-// Two producers that trade the tail's cache line get less done than one, with a consumer beside it.
-func (q *Queue[R]) OfferYielding(e Entry[R], slot *Slot, yield bool) bool {
+// OfferEvenIfClosed is Offer for a producer that holds a lock, which tells it when to stop. It never pauses.
+func (q *Queue[R]) OfferEvenIfClosed(e Entry[R], slot *Slot) bool { return q.offer(e, slot, 0) }
+
+func (q *Queue[R]) offer(e Entry[R], slot *Slot, stopAt uint64) bool {
 	for {
 		tail := q.tail.Load()
-		if tail&closed != 0 {
+		if tail&stopAt != 0 {
 			return false
 		}
 		jitter.Point()
@@ -137,8 +141,8 @@ func (q *Queue[R]) OfferYielding(e Entry[R], slot *Slot, yield bool) bool {
 		}
 		jitter.Point()
 		if !q.tail.CompareAndSwap(tail, tail+step) {
-			if yield {
-				runtime.Gosched()
+			if stopAt != 0 {
+				backOff()
 			}
 			continue
 		}
@@ -154,14 +158,11 @@ func (q *Queue[R]) OfferYielding(e Entry[R], slot *Slot, yield bool) bool {
 	}
 }
 
-// backOff counts a race for the head lost in one call. Losing twice running means that the winner does
-// little else, and it gets on faster if the loser leaves the cache line alone for some microseconds.
-func backOff(lost int) int {
-	if lost > 0 {
-		for range 16000 { // were a compiler to drop this loop, only speed would suffer
-		}
+// backOff follows a lost race for the head or the tail. Two goroutines that trade a cache line get less done than one,
+// so the loser leaves it alone for some microseconds. It keeps its processor.
+func backOff() {
+	for range 16000 { // Were a compiler to drop this loop, only speed would suffer.
 	}
-	return lost + 1
 }
 
 // extend moves the limit past the tail, or reports that the queue is full.
@@ -200,11 +201,20 @@ func (q *Queue[R]) growLocked(tail uint64) *segment[R] {
 	return seg
 }
 
-// Poll takes the first entry, and finds none only if the queue is empty: when a producer has won the
-// first position and not yet written it, Poll yields until it has.
+// Poll takes the first entry that has been written.
 func (q *Queue[R]) Poll() Entry[R] { return q.poll(0) }
 
-// TryPoll is Poll, but takes nothing while the queue is barred.
+// PollBefore is Poll among the entries that came before an earlier value of Offered.
+func (q *Queue[R]) PollBefore(offered uint64) Entry[R] {
+	admits := func(at uint64) bool { return distance(at, offered<<flagBits) > 0 }
+	if !admits(q.head.Load()) {
+		return Entry[R]{}
+	}
+	return q.pollSlow(0, admits)
+}
+
+// TryPoll is Poll for a caller that holds no lock, and so may pause after a collision.
+// It takes nothing while the queue is barred.
 func (q *Queue[R]) TryPoll() Entry[R] { return q.poll(barred) }
 
 // Bar says whether TryPoll may take entries from now on, even in a call that is under way.
@@ -217,63 +227,90 @@ func (q *Queue[R]) Bar(on bool) {
 }
 
 func (q *Queue[R]) poll(stopAt uint64) Entry[R] {
-	for lost := 0; ; {
+	for lost := 0; ; lost++ {
 		head := q.head.Load()
 		if head&stopAt != 0 {
 			return Entry[R]{}
 		}
 		jitter.Point()
-		seg := q.headSeg.Load()
-		if head&frozen != 0 || seg == nil || seg.end == position(head) {
-			if q.Empty() {
-				return Entry[R]{}
-			}
-			if e := q.pollSlow(stopAt); !e.None() {
-				return e
-			}
-		} else {
-			c := &seg.cells[index(head)]
-			record := c.record.Load()
+		c, record := q.cellAt(head)
+		jitter.Point()
+		if record != nil && q.head.CompareAndSwap(head, head+step) {
 			jitter.Point()
-			if record != nil && q.head.CompareAndSwap(head, head+step) {
-				jitter.Point()
-				return q.take(c, record)
-			}
-			jitter.Point()
-			if q.head.Load() != head {
-				lost = backOff(lost)
-				continue
-			}
-			jitter.Point()
-			if distance(head, q.tail.Load()) == 0 {
-				return Entry[R]{}
-			}
-			if c.record.Load() != nil {
-				continue
-			}
+			return q.take(c, record)
 		}
-		runtime.Gosched()
+		jitter.Point()
+		if record == nil && q.head.Load() == head {
+			return q.pollSlow(stopAt, func(uint64) bool { return true })
+		}
+		if lost > 0 && stopAt != 0 {
+			backOff()
+		}
 	}
 }
 
-func (q *Queue[R]) pollSlow(stopAt uint64) (e Entry[R]) {
+// cellAt returns the cell of an earlier value of the head. Its record is nil if only the mutex can tell what is there.
+func (q *Queue[R]) cellAt(head uint64) (*cell[R], *R) {
+	seg := q.headSeg.Load()
+	if head&frozen != 0 || seg == nil || seg.end == position(head) {
+		return nil, nil
+	}
+	c := &seg.cells[index(head)]
+	return c, c.record.Load()
+}
+
+func (q *Queue[R]) pollSlow(stopAt uint64, admits func(position uint64) bool) Entry[R] {
+	if q.Empty() {
+		return Entry[R]{}
+	}
 	q.freeze()
 	defer q.thaw()
-	if head, c, record := q.firstLocked(); record != nil && head&stopAt == 0 && q.head.CompareAndSwap(head, head+step) {
-		e = q.take(c, record)
+	i, at, found := q.firstLocked()
+	head := q.head.Load()
+	if !found || head&stopAt != 0 || !admits(at) {
+		return Entry[R]{}
+	}
+	c := &q.segments[i].cells[index(at)]
+	e := q.take(c, c.record.Load())
+	if at == position(head) {
+		q.head.Add(step)
+	} else {
+		q.buryLocked(i, c)
 	}
 	return e
 }
 
-// firstLocked returns the frozen head and its cell, whose record is nil if it has none or that is unwritten.
-func (q *Queue[R]) firstLocked() (head uint64, c *cell[R], record *R) {
+// firstLocked returns the segment and the position of the first entry that has been written. The head is frozen.
+func (q *Queue[R]) firstLocked() (i int, at uint64, found bool) {
 	q.skipLocked()
-	head = q.head.Load()
-	if seg := q.headSeg.Load(); seg.end != position(head) {
-		c = &seg.cells[index(head)]
-		record = c.record.Load()
+	// A cell that the search has passed may be written just before the one it finds, so it looks again.
+	for at = q.tail.Load(); ; found = true {
+		earlierSegment, earlier, ok := q.searchLocked(at)
+		if !ok {
+			return i, at, found
+		}
+		i, at = earlierSegment, earlier
 	}
-	return head, c, record
+}
+
+func (q *Queue[R]) searchLocked(before uint64) (i int, at uint64, found bool) {
+	for i, seg := range q.segments {
+		at := seg.end - span
+		if i == 0 {
+			at = position(q.head.Load())
+		}
+		for ; at != seg.end && distance(at, before) > 0; at += step {
+			c := &seg.cells[index(at)]
+			if record := c.record.Load(); record != nil && (record != q.marker || c.fn != nil) {
+				return i, at, true
+			}
+			jitter.Point()
+		}
+		if at != seg.end {
+			break
+		}
+	}
+	return 0, 0, false
 }
 
 // take empties a cell that the head has just passed.
@@ -346,27 +383,54 @@ func (q *Queue[R]) dropFirstLocked() *segment[R] {
 // Remove takes record out of the queue, and reports false if it is not there, or not yet.
 func (q *Queue[R]) Remove(record *R, slot *Slot) bool {
 	at := slot.position.Load()
-	if q.headSeg.Load() == nil || distance(q.head.Load(), at) < 0 {
+	if q.isPast(at) {
 		return false
 	}
 	jitter.Point()
 	q.freeze()
 	defer q.thaw()
+	i, c := q.findLocked(record, at)
+	if c == nil {
+		return false
+	}
+	q.removed++
+	q.buryLocked(i, c)
+	return true
+}
+
+// Holds reports whether record is in the queue.
+func (q *Queue[R]) Holds(record *R, slot *Slot) bool {
+	at := slot.position.Load()
+	if q.isPast(at) {
+		return false
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	_, c := q.findLocked(record, at)
+	return c != nil
+}
+
+func (q *Queue[R]) isPast(at uint64) bool {
+	return q.headSeg.Load() == nil || distance(q.head.Load(), at) < 0
+}
+
+// findLocked returns the segment and the cell that hold record at that position, or a nil cell.
+func (q *Queue[R]) findLocked(record *R, at uint64) (int, *cell[R]) {
 	i, found := slices.BinarySearchFunc(q.segments, at&^(span-1)+span, func(seg *segment[R], end uint64) int {
 		return cmp.Compare(distance(end, seg.end), 0)
 	})
-	if !found || distance(q.head.Load(), at) < 0 {
-		return false
+	if !found || q.isPast(at) || q.segments[i].cells[index(at)].record.Load() != record {
+		return 0, nil
 	}
-	seg := q.segments[i]
-	if !seg.cells[index(at)].record.CompareAndSwap(record, q.marker) {
-		return false
-	}
+	return i, &q.segments[i].cells[index(at)]
+}
+
+// buryLocked makes a tombstone of a cell of segment i, which holds no function. The head is frozen.
+func (q *Queue[R]) buryLocked(i int, c *cell[R]) {
+	c.record.Store(q.marker)
 	q.dead++
-	q.removed++
-	seg.dead++
+	q.segments[i].dead++
 	q.dropIfDeadLocked(i)
-	return true
 }
 
 func (q *Queue[R]) dropIfDeadLocked(i int) {
@@ -407,6 +471,15 @@ func (q *Queue[R]) Empty() bool {
 	return distance(head, q.tail.Load()) == 0
 }
 
+// Ready reports whether there is an entry for Poll. It may be wrong about one that is being polled.
+func (q *Queue[R]) Ready() bool {
+	if _, record := q.cellAt(q.head.Load()); record != nil {
+		return true
+	}
+	_, found := q.first()
+	return found
+}
+
 // Len returns the number of entries. While others offer and poll, it may miss some.
 func (q *Queue[R]) Len() int {
 	q.mu.Lock()
@@ -418,28 +491,33 @@ func (q *Queue[R]) Len() int {
 
 // Peek returns the first entry's record, or nil if there is none or it is a function.
 func (q *Queue[R]) Peek() *R {
-	if q.Empty() {
-		return nil
-	}
-	q.freeze()
-	defer q.thaw()
-	if _, _, record := q.firstLocked(); record != q.marker {
+	if record, _ := q.first(); record != q.marker {
 		return record
 	}
 	return nil
 }
 
+func (q *Queue[R]) first() (record *R, found bool) {
+	if q.Empty() {
+		return nil, false
+	}
+	q.freeze()
+	defer q.thaw()
+	i, at, found := q.firstLocked()
+	if found {
+		record = q.segments[i].cells[index(at)].record.Load()
+	}
+	return record, found
+}
+
 // Offered returns the tail's position: how many entries were ever accepted.
 func (q *Queue[R]) Offered() uint64 { return q.tail.Load() >> flagBits }
-
-// Passed returns the head's position. It reaches an earlier value of Offered once those entries are all gone.
-func (q *Queue[R]) Passed() uint64 { return q.head.Load() >> flagBits }
 
 // Polled returns how many entries Poll has returned.
 func (q *Queue[R]) Polled() uint64 {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.Passed() + uint64(q.dead) - q.removed
+	return q.head.Load()>>flagBits + uint64(q.dead) - q.removed
 }
 
 // Capacity returns the capacity, which is at most 1<<54.

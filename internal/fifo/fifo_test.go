@@ -255,6 +255,6 @@ func TestBehavesAsASlice(t *testing.T) {
 			require.Equal(t, polled%positions, q.Polled()%positions)
 		}
 		drain(t, q, want...)
-		assert.Equal(t, q.Offered(), q.Passed())
+		assert.True(t, q.Empty())
 	}
 }

@@ -1,0 +1,174 @@
+// Package crew keeps track of what a pool's workers are doing, and parks and wakes them.
+// The pool's lock guards everything, except where a method says otherwise.
+package crew
+
+import (
+	"time"
+
+	"github.com/executor/executor/internal/backlog"
+	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/list"
+)
+
+// State is what a worker is doing.
+type State uint8
+
+// The states. A worker that is Awake or Parked is idle.
+const (
+	Free     State = iota // It is between two other states, or is a stand-in that has no task yet.
+	Starting              // It is trying its set-up for the first time.
+	Failing               // Its set-up has failed, and it will try again.
+	Busy                  // It holds a task.
+	Awake                 // It is about to look for a task.
+	Parked
+	Retired
+
+	states
+)
+
+// A Member is a worker, as the crew sees it.
+type Member struct {
+	// Start is run on a new goroutine when the member is first woken.
+	Start func()
+
+	node      list.Node[Member]
+	state     State
+	idleSince time.Duration
+	handed    backlog.Item // This was given to it while it was awake.
+
+	// These are written under the lock while it is parked, and read once it has been woken.
+	delivered  backlog.Item
+	nextToWake *Member
+	wake       chan struct{} // This is nil until its goroutine first parks.
+}
+
+// State returns what m is doing.
+func (m *Member) State() State { return m.state }
+
+// IdleSince returns when m, which is idle, became so.
+func (m *Member) IdleSince() time.Duration { return m.idleSince }
+
+// A Crew is empty in its zero value.
+type Crew struct {
+	idle   list.List[Member] // This is a stack, with the longest idle at the front.
+	counts [states]int
+	toWake *Member
+}
+
+// Count returns how many members are in a state other than Free and Retired.
+func (c *Crew) Count(state State) int { return c.counts[state] }
+
+// Idle returns how many members are idle.
+func (c *Crew) Idle() int { return c.idle.Len() }
+
+// NotSetUp returns how many members are Starting or Failing.
+func (c *Crew) NotSetUp() int { return c.counts[Starting] + c.counts[Failing] }
+
+// LongestIdle returns the member that has been idle longest, or nil.
+func (c *Crew) LongestIdle() *Member { return c.idle.Front() }
+
+// Set puts m in a state that is not idle.
+func (c *Crew) Set(m *Member, state State) {
+	c.count(m, state)
+	if m.node.Linked() {
+		c.idle.Remove(&m.node)
+	}
+}
+
+func (c *Crew) count(m *Member, state State) {
+	c.counts[m.state]--
+	c.counts[state]++
+	m.state = state
+}
+
+// Rest makes m Awake or Parked. If it was not idle, it is so from now.
+func (c *Crew) Rest(m *Member, state State, now time.Duration) {
+	c.count(m, state)
+	if !m.node.Linked() {
+		m.idleSince = now
+		c.idle.PushBack(&m.node, m)
+	}
+	if state == Parked && m.wake == nil {
+		m.wake = make(chan struct{}, 1)
+	}
+}
+
+// Launch starts the goroutine of a new member once the lock is released. If first is an item, the member is busy with it.
+func (c *Crew) Launch(m *Member, first backlog.Item) {
+	if m.delivered = first; !first.None() {
+		c.Set(m, Busy)
+	}
+	c.wakeLater(m)
+}
+
+// HandOff gives an item to the member that went idle last. There is one.
+func (c *Crew) HandOff(it backlog.Item) {
+	m := c.idle.Back()
+	if m.state == Parked {
+		m.delivered = it
+		c.wakeLater(m)
+	} else {
+		m.handed = it
+	}
+	c.Set(m, Busy)
+}
+
+// Nudge wakes the member that went idle last to look for a task. No member is awake.
+func (c *Crew) Nudge() {
+	m := c.idle.Back()
+	c.count(m, Awake)
+	c.wakeLater(m)
+}
+
+// Retire tells m to exit.
+func (c *Crew) Retire(m *Member) {
+	if m.state == Parked {
+		c.wakeLater(m)
+	}
+	c.Set(m, Retired)
+}
+
+func (c *Crew) wakeLater(m *Member) { m.nextToWake, c.toWake = c.toWake, m }
+
+// Wakeups are the members to wake once the lock is released, since they need it next.
+type Wakeups struct{ first *Member }
+
+// TakeWakeups is called just before the lock is released.
+func (c *Crew) TakeWakeups() Wakeups {
+	first := c.toWake
+	c.toWake = nil
+	return Wakeups{first}
+}
+
+// Send wakes the members. It is called without the lock.
+func (w Wakeups) Send() {
+	for m := w.first; m != nil; {
+		next := m.nextToWake
+		m.nextToWake = nil
+		jitter.Point()
+		if m.wake == nil {
+			go m.Start()
+		} else {
+			m.wake <- struct{}{}
+		}
+		m = next
+	}
+}
+
+// Park sleeps until m is woken, and returns what it was given meanwhile. It is called without the lock.
+func (m *Member) Park() backlog.Item {
+	<-m.wake
+	return m.TakeDelivered()
+}
+
+// TakeDelivered returns what m was given before it was woken. It is called without the lock.
+func (m *Member) TakeDelivered() (it backlog.Item) {
+	it, m.delivered = m.delivered, it
+	return it
+}
+
+// TakeHanded returns what m was given while it was awake.
+func (m *Member) TakeHanded() (it backlog.Item) {
+	it, m.handed = m.handed, it
+	return it
+}

@@ -1,0 +1,63 @@
+package gate
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/list"
+	"github.com/executor/executor/internal/shrinkmap"
+)
+
+// A lane is the state of one key. The gate's lock guards the fields that are not atomic.
+type lane[K comparable] struct {
+	key     K
+	held    list.List[Ticket[K]]
+	taken   uint64      // This counts the slots that were ever taken.
+	_       [56]byte    // Submitters write the fields above, and workers those below.
+	holding atomic.Bool // This says that held may have tasks.
+	freed   atomic.Uint64
+}
+
+func (l *lane[K]) publish() {
+	if holding := l.held.Len() > 0; holding != l.holding.Load() {
+		l.holding.Store(holding)
+		jitter.Point()
+	}
+}
+
+func (l *lane[K]) idle() bool { return l.held.Len() == 0 && l.taken == l.freed.Load() }
+
+// lanes has the lane of each key that has tasks, and some idle ones: a task that leaves seldom takes the lock.
+type lanes[K comparable] struct {
+	byKey shrinkmap.Map[K, *lane[K]]
+	all   []*lane[K]
+}
+
+func (ls *lanes[K]) len() int { return len(ls.all) }
+
+func (ls *lanes[K]) of(key K) *lane[K] {
+	l := ls.byKey.Get(key)
+	if l == nil {
+		l = &lane[K]{key: key}
+		ls.byKey.Set(key, l)
+		ls.all = append(ls.all, l)
+	}
+	return l
+}
+
+func (ls *lanes[K]) forgetIdle() {
+	const few = 64
+	ls.all = slices.DeleteFunc(ls.all, func(l *lane[K]) bool {
+		if !l.idle() {
+			return false
+		}
+		ls.byKey.Delete(l.key)
+		var none K
+		l.key = none // Somebody may keep a task's context, and with it the lane.
+		return true
+	})
+	if cap(ls.all) > 16*(len(ls.all)+few) {
+		ls.all = append([]*lane[K](nil), ls.all...)
+	}
+}

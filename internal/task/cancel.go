@@ -1,0 +1,75 @@
+package task
+
+import (
+	"context"
+
+	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/panics"
+)
+
+// Withdraw drops t with err if it is waiting, and reports whether it was.
+func (t *Task) Withdraw(err error) bool {
+	if !t.take() {
+		return false
+	}
+	t.dropAsGuest(err)
+	return true
+}
+
+// take makes the caller the owner of t, and the pool's guest, if t is waiting.
+func (t *Task) take() bool { return !t.has(started|ended|detached) && t.owner.Host.Withdraw(t) }
+
+func (t *Task) dropAsGuest(err error) {
+	defer t.owner.Host.Leave()
+	t.DropAndSettle(err)
+}
+
+// Cancel keeps t from starting, which it reports. If a worker has t already, t does run,
+// but its context ends and the work that it has submitted is cancelled.
+func (t *Task) Cancel() bool {
+	if t.Withdraw(context.Canceled) {
+		return true
+	}
+	jitter.Point()
+	if t.ClaimDetached() {
+		t.Refuse(context.Canceled)
+		return true
+	}
+	descendants := t.cancelKin(nil)
+	t.Interrupt(context.Canceled)
+	dropDoomed(descendants, context.Canceled)
+	return false
+}
+
+// Abort cancels the tasks and the work that they have submitted. None that has not started will,
+// even if it is still being submitted, and the contexts of the others end with cause.
+func Abort(cause error, tasks ...*Task) {
+	// All are doomed first, so that none starts while this deals with another.
+	for _, t := range tasks {
+		t.state.Or(doomed)
+	}
+	jitter.Point()
+	all := tasks[:len(tasks):len(tasks)]
+	for _, t := range tasks {
+		all = t.cancelKin(all)
+	}
+	dropDoomed(all, cause)
+}
+
+// dropDoomed drops the tasks that are waiting, and interrupts the others. It frees every place before it runs
+// a hook, which may be slow or want one.
+func dropDoomed(tasks []*Task, cause error) {
+	panics.Fatal(func() {
+		var taken []*Task
+		for _, t := range tasks {
+			if t.take() {
+				taken = append(taken, t)
+			} else {
+				t.Interrupt(cause)
+			}
+		}
+		dropTaken(taken)
+	})
+}
+
+func dropTaken(tasks []*Task) { panics.Each(tasks, func(t *Task) { t.dropAsGuest(t.Doom()) }) }

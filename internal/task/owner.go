@@ -1,0 +1,99 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/executor/executor/internal/panics"
+)
+
+// A Host is what a task needs of its pool.
+type Host interface {
+	// Withdraw takes t from where it waits, and reports whether it was there.
+	// If so, the caller owns t and is the pool's guest until it calls Leave.
+	Withdraw(t *Task) bool
+	Leave()
+	// Refused counts a submission that failed.
+	Refused(t *Task, err error)
+	// Dropped counts a task that will never start, and calls the hooks.
+	Dropped(t *Task, err error)
+	// Starting calls the hooks that precede a task, and Finished calls those that follow it.
+	Starting(t *Task, began time.Duration)
+	Finished(t *Task, began time.Duration, err error)
+	Now() time.Duration
+	// Report calls the error handler.
+	Report(err error)
+	// Closed reports whether the pool has been shut down.
+	Closed() bool
+}
+
+// An Owner is the part of a pool that its tasks share.
+type Owner struct {
+	Host   Host
+	Hooked bool // This says whether to call Starting and Finished. It is set before the first task.
+
+	catcher    *panics.Catcher
+	hookExited error // This is the end of a task whose goroutine did not get past the hooks.
+	stopCause  atomic.Pointer[error]
+	toldOfLoss atomic.Bool
+	_          [64]byte // Every running task reads the fields above, and submitters write those below.
+	watchers   watchers
+}
+
+// Init readies o for use.
+func (o *Owner) Init(host Host, catcher *panics.Catcher) {
+	o.Host, o.catcher, o.hookExited = host, catcher, panics.Silence(catcher.Goexit)
+}
+
+// Stop ends the context of each task that has yet to return, as far as anybody who asks it can tell.
+// The pool then interrupts the running tasks, for the sake of those who already wait on a Done channel.
+func (o *Owner) Stop(cause error) { o.stopCause.Store(&cause) }
+
+func (t *Task) stopCause() error {
+	if cause := t.owner.stopCause.Load(); cause != nil && !t.has(detached) {
+		return *cause
+	}
+	return nil
+}
+
+// Running returns the task of this pool that ctx belongs to, if that task is running.
+func (o *Owner) Running(ctx context.Context) *Task {
+	if t := Of(ctx); t != nil && t.owner == o && t.Running() {
+		return t
+	}
+	return nil
+}
+
+// Report gives err, if there is one, to the error handler of t's pool.
+func (t *Task) Report(err error) { t.owner.Host.Report(err) }
+
+// ReportFailure is Report for what t's function returned. It leaves out an orderly stop.
+func (t *Task) ReportFailure(err error) {
+	if err == nil {
+		return
+	}
+	if cutShort := t.isInterrupted() || t.ctx.Err() != nil; !cutShort || !t.owner.IsEndOf(t.Context(), err) {
+		t.Report(err)
+	}
+}
+
+// IsEndOf reports whether ctx has ended, and err is or wraps its error or its cause.
+func (o *Owner) IsEndOf(ctx context.Context, err error) (is bool) {
+	if ctx.Err() != nil {
+		// The methods of err are user code.
+		o.catcher.Protect(new(error), func() { is = errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx)) })
+	}
+	return is
+}
+
+// ReportLoss is for a task that was dropped with err and has no future to say so. A request's context that
+// ends early is the commonest way to lose work, so the error handler hears of the first such case in each pool.
+func (t *Task) ReportLoss(err error) {
+	if t.owner.IsEndOf(t.ctx, err) && t.owner.toldOfLoss.CompareAndSwap(false, true) {
+		t.Report(fmt.Errorf("executor: a task never started, because its context ended while it waited: %w "+
+			"(use context.WithoutCancel for work that must outlive its context; this is reported once per pool)", err))
+	}
+}

@@ -1,0 +1,138 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"iter"
+
+	"github.com/executor/executor/internal/jitter"
+)
+
+// A Signal wakes one goroutine, which then looks for itself at what has changed. Notices do not add up.
+type Signal chan struct{}
+
+// NewSignal returns a signal that has had no notice.
+func NewSignal() Signal { return make(Signal, 1) }
+
+// Notify wakes the signal's goroutine, now or the next time it sleeps.
+func (s Signal) Notify(*Task) {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+// A Wait describes what a goroutine waits for, in enough detail that the pool can run it if nobody else will.
+type Wait struct {
+	// Over reports whether the wait has what it came for.
+	Over func() bool
+	// Signal is notified when Over may have become true. It may be nil if Changes covers that.
+	Signal Signal
+	// Closed, if set, ends the wait with ErrClosed.
+	Closed <-chan struct{}
+
+	// The rest matters only if the goroutine acts for a running task, whose place can be lent.
+
+	// Wanted yields the tasks that would bring the end nearer, the most urgent first. It runs under the pool's lock.
+	Wanted iter.Seq[*Task]
+	// Changes, if set, tells when a wanted task may have become runnable.
+	Changes Source
+	// Partial says that the wait may be over before a wanted task is.
+	Partial bool
+	// Abandon, if set, is aborted when the wait's context ends while it is running a task. Otherwise that task is.
+	Abandon interface{ Abort(cause error) }
+}
+
+// ErrClosed is the end of a wait whose Closed channel was closed.
+var ErrClosed = errors.New("executor: closed")
+
+// Await returns nil once w is over, or else why it ended. It runs no task.
+func (w *Wait) Await(ctx context.Context) error {
+	if w.Signal == nil {
+		w.Signal = NewSignal()
+		w.Changes.Listen(w.Signal)
+		defer w.Changes.Unlisten(w.Signal)
+	}
+	for !w.Over() {
+		if err := w.Sleep(ctx); err != nil && !w.Over() {
+			return err
+		}
+	}
+	return nil
+}
+
+// Sleep returns nil after a notice, or else why the wait must end.
+func (w *Wait) Sleep(ctx context.Context) error {
+	select {
+	case <-w.Signal:
+		return nil
+	case <-ctx.Done():
+		return ErrOf(ctx)
+	case <-w.Closed:
+		return ErrClosed
+	}
+}
+
+// Receive waits until done is closed or ctx ends. If both have happened, done wins.
+func Receive(ctx context.Context, done <-chan struct{}) error {
+	over := ctx.Done()
+	if over == nil {
+		<-done
+		return nil
+	}
+	select {
+	case <-done:
+	case <-over:
+	}
+	if IsClosed(done) {
+		return nil
+	}
+	return ErrOf(ctx)
+}
+
+// IsClosed reports whether done is closed.
+func IsClosed(done <-chan struct{}) bool {
+	select {
+	case <-done:
+		return true
+	default:
+		return false
+	}
+}
+
+// Borrow takes the place of t for one other task, and reports false if t has returned or its place is lent already.
+func (t *Task) Borrow() bool {
+	for {
+		state := t.state.Load()
+		if state&(lent|ended) != 0 {
+			return false
+		}
+		jitter.Point()
+		if t.state.CompareAndSwap(state, state|lent) {
+			return true
+		}
+	}
+}
+
+// GiveBack undoes Borrow.
+func (t *Task) GiveBack() {
+	t.state.And(^lent)
+	t.notify()
+}
+
+// Lent reports whether a wait is using t's place. Once t has returned, that is a goroutine which it left behind.
+func (t *Task) Lent() bool { return t.has(lent) }
+
+// AwaitPlace returns once t, which has returned, has its place back.
+func (t *Task) AwaitPlace() {
+	if !t.Lent() {
+		return
+	}
+	signal := NewSignal()
+	jitter.Point()
+	t.Listen(signal)
+	defer t.Unlisten(signal)
+	for t.Lent() {
+		<-signal
+	}
+}

@@ -1,0 +1,191 @@
+package executor
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/executor/executor/internal/backlog"
+	"github.com/executor/executor/internal/task"
+)
+
+// The seam.
+//
+// Futures, helpers and scheduling use the pool only through this file, and the pool never names their types.
+// A helper embeds a task.Task in a struct of its own and gives that the methods of a task.Body. It makes the
+// struct with newTask, submits it, and waits with await. To limit or order its tasks it submits through a gate.Gate.
+
+// check validates the arguments that every submission has.
+func (p *Pool) check(ctx context.Context, hasFunc bool) error {
+	switch {
+	case p == nil || p.backlog.Store == nil:
+		return invalid("pool is nil or the zero value, want one from New or a preset")
+	case ctx == nil:
+		return errNilContext
+	case !hasFunc:
+		return invalid("function is nil, want one to run")
+	}
+	return nil
+}
+
+// newTask returns a copy of body, as a task that is about to be submitted to p with ctx.
+func newTask[B any, P task.BodyPointer[B]](ctx context.Context, p *Pool, kind task.Kind, body B, opts []TaskOption) P {
+	if !p.ordered && len(opts) == 0 && kind < task.Delayed {
+		return task.New[B, P](ctx, &p.tasks, kind, body, nil)
+	}
+	order := task.Order{Priority: priorityOf(opts)}
+	if p.tasks.Hooked {
+		order.Since = p.now()
+	}
+	return task.New[B, P](ctx, &p.tasks, kind, body, &order)
+}
+
+// poolOf returns the pool that t was made for.
+func poolOf(t *task.Task) *Pool { return (*Pool)(t.Owner().Host.(*host)) }
+
+// now returns the time on the pool's monotonic clock.
+func (p *Pool) now() time.Duration { return p.clock.Now() }
+
+// submit gives t to the pool. A plain task meets the policy if the pool is full, and a subtask waits for room.
+// If submit returns an error, t has ended and settled with it.
+func (p *Pool) submit(t *task.Task) error {
+	mode := task.AskPolicy
+	if t.Kind() == task.Subtask {
+		mode = task.WaitForRoom
+	}
+	return t.Enter(func() error { return p.execute(item{Task: t}, mode) })
+}
+
+// submitAt is submit for a task that starts no earlier than due. Both times are from Pool.now.
+func (p *Pool) submitAt(t *task.Task, due, now time.Duration) error {
+	mode := task.Delay
+	if t.EditOrder().Since = due; due <= now {
+		mode = task.Due
+	}
+	return t.Enter(func() error { return p.execute(item{Task: t}, mode) })
+}
+
+// submitUntil is submit for a subtask whose submitter would rather attend to another task, once that has settled,
+// than go on waiting for room. It then returns task.ErrNoRoom. The other task may be nil.
+func (p *Pool) submitUntil(t, other *task.Task) error {
+	return t.Enter(func() error {
+		err := p.execute(item{Task: t}, task.Try)
+		if task.IsNoRoom(err) {
+			return p.waitForRoom(item{Task: t}, other)
+		}
+		return err
+	})
+}
+
+// await returns nil once t has settled, or ctx's error if that ends first. If ctx belongs to a running task of
+// t's pool, that one lends its place to t when no worker is coming for t.
+func await(ctx context.Context, t *task.Task) error {
+	if t.Settled() {
+		return nil
+	}
+	switch lender := t.Owner().Running(ctx); lender {
+	case nil:
+		return task.Receive(ctx, t.Done())
+	case t:
+		return invalid("context is that of the awaited task, which would wait for itself; want a wait from outside it")
+	}
+	return poolOf(t).wait(ctx, task.Wait{Over: t.Settled, Wanted: only(t), Changes: t})
+}
+
+// join waits for a task that has been aborted, whatever becomes of ctx.
+func join(ctx context.Context, t *task.Task) {
+	if !t.Settled() {
+		_ = await(context.WithoutCancel(ctx), t) // This cannot fail.
+	}
+}
+
+// awaitAny is await for a wait of any shape, on tasks of any pools.
+func awaitAny(ctx context.Context, w task.Wait) error {
+	if t := task.Of(ctx); t != nil {
+		return poolOf(t).wait(ctx, w)
+	}
+	return w.Await(ctx)
+}
+
+func only(t *task.Task) func(func(*task.Task) bool) {
+	return func(yield func(*task.Task) bool) { yield(t) }
+}
+
+// host is the pool as its tasks and gates see it. It is a task.Host and a gate.Pool.
+type host Pool
+
+func (h *host) Execute(t *task.Task, mode task.Mode) error {
+	return (*Pool)(h).execute(item{Task: t}, mode)
+}
+
+func (h *host) Release(t *task.Task) {
+	p := (*Pool)(h)
+	p.lock()
+	defer p.unlock()
+	if t.Place == backlog.Held {
+		p.backlog.Remove(t)
+		p.placeOrOverflowLocked(t)
+	}
+}
+
+func (h *host) Await(ctx context.Context, w task.Wait) error { return (*Pool)(h).wait(ctx, w) }
+
+func (h *host) AwaitRoom(t *task.Task, w task.Wait) error {
+	p := (*Pool)(h)
+	wait := func(ctx context.Context) error {
+		if w.Closed = p.life.closing; p.finishesAJob(t) {
+			w.Closed = p.life.stopping
+		}
+		return p.wait(ctx, w)
+	}
+	var err error
+	if t == nil {
+		err = wait(context.Background())
+	} else {
+		err = t.WhileWanted(wait)
+	}
+	if is(err, task.ErrClosed) {
+		return ErrShutdown
+	}
+	return err
+}
+
+func (h *host) Blocked() *atomic.Int64 { return &h.totals.blocked }
+
+func (h *host) Withdraw(t *task.Task) bool {
+	p := (*Pool)(h)
+	p.lock()
+	defer p.unlock()
+	if w := p.blocked.Find(t); w != nil {
+		p.blocked.Answer(w, context.Canceled)
+	}
+	if !p.backlog.Remove(t) {
+		return false
+	}
+	p.guests++
+	return true
+}
+
+func (h *host) Refused(t *task.Task, err error) {
+	if t.Kind() != task.Periodic { // A job counts as one submission, not one for each run.
+		(*Pool)(h).countShutdown(err)
+	}
+}
+
+func (h *host) Dropped(t *task.Task, err error) {
+	h.totals.countDrop(err)
+	h.hooks.dropped((*Pool)(h), t, err)
+}
+
+func (h *host) Starting(t *task.Task, began time.Duration) { h.hooks.starting((*Pool)(h), t, began) }
+
+func (h *host) Finished(t *task.Task, began time.Duration, err error) {
+	h.hooks.finished((*Pool)(h), t, began, err)
+}
+
+func (h *host) Now() time.Duration { return h.clock.Now() }
+func (h *host) Leave()             { (*Pool)(h).leave() }
+func (h *host) Report(err error)   { (*Pool)(h).report(err) }
+func (h *host) Closed() bool       { return h.ctl.state() != StateRunning }
+func (h *host) Lock()              { (*Pool)(h).lock() }
+func (h *host) Unlock()            { (*Pool)(h).unlock() }

@@ -1,0 +1,314 @@
+package tests
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log"
+	"log/slog"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/executor/executor"
+)
+
+func explode() { panic(errBoom) }
+
+// A mishap is a way for a function not to return, and the error it should become.
+type mishap struct {
+	name   string
+	happen func()
+	err    error
+}
+
+var mishaps = []mishap{{"panic", explode, errBoom}, {"Goexit", runtime.Goexit, executor.ErrGoexit}}
+
+func eachMishap(t *testing.T, test func(t *testing.T, m mishap)) {
+	t.Helper()
+	for _, m := range mishaps {
+		bubble(t, m.name, func(t *testing.T) { test(t, m) })
+	}
+}
+
+// assertReported checks that the handler was given exactly these errors, in this order.
+func assertReported(t *testing.T, errs *journal[error], want ...error) {
+	t.Helper()
+	got := errs.all()
+	if assert.Len(t, got, len(want)) {
+		for i := range want {
+			assert.ErrorIs(t, got[i], want[i])
+		}
+	}
+}
+
+func TestPanicBecomesAPanicError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 1, ignoreErrors())
+		panicOf := func(fn func()) *executor.PanicError {
+			_, err := submit(t, p, calling(fn)).Get(t.Context())
+			var panicErr *executor.PanicError
+			require.ErrorAs(t, err, &panicErr)
+			return panicErr
+		}
+
+		err := panicOf(explode)
+		assert.Equal(t, errBoom, err.Value)
+		assert.ErrorIs(t, err, errBoom)
+		assert.Contains(t, string(err.Stack), "tests.explode")
+
+		err = panicOf(func() { panic(42) })
+		assert.Equal(t, 42, err.Value)
+		assert.ErrorContains(t, err, "42")
+		assert.NoError(t, errors.Unwrap(err))
+
+		assert.ErrorAs(t, panicOf(func() { panic(nil) }), new(*runtime.PanicNilError))
+	})
+}
+
+func TestPanicAndGoexitReachTheHandlerAndTheFuture(t *testing.T) {
+	eachMishap(t, func(t *testing.T, m mishap) {
+		handler, errs := collectErrors()
+		p := newFixed(t, 1, handler)
+		require.NoError(t, p.Execute(m.happen))
+		require.NoError(t, p.Execute(m.happen))
+		require.NoError(t, p.ExecuteContext(t.Context(), func(context.Context) { m.happen() }))
+		_, err := submit(t, p, calling(m.happen)).Get(t.Context())
+
+		assert.ErrorIs(t, err, m.err)
+		assertReported(t, errs, m.err, m.err, m.err, m.err)
+		s := requireBalanced(t, p)
+		assert.EqualValues(t, 4, s.Completed)
+		assert.EqualValues(t, 4, s.Panicked)
+	})
+}
+
+func TestReturnedErrorGoesOnlyToTheFuture(t *testing.T) {
+	handler, errs := collectErrors()
+	p := newFixed(t, 1, handler)
+	v, err := submit(t, p, func(context.Context) (int, error) { return 7, errBoom }).Get(t.Context())
+	assert.Equal(t, 7, v)
+	assert.Equal(t, errBoom, err)
+	assert.Empty(t, errs.all())
+	assert.Zero(t, p.Stats().Panicked)
+}
+
+func TestPoolKeepsItsCapacityAfterPanicAndGoexit(t *testing.T) {
+	eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {
+		for _, m := range mishaps {
+			p := newPool(t, 3, 3, kind.option(4), executor.WithPolicy(executor.Block), ignoreErrors())
+			for range 20 {
+				require.NoError(t, p.Execute(m.happen))
+			}
+			assert.EqualValues(t, 20, requireBalanced(t, p).Panicked)
+			assert.EqualValues(t, 3, occupy(t, p, 3).arrived.Load())
+			assert.Equal(t, 3, p.Stats().Largest)
+		}
+	})
+}
+
+func TestBacklogSurvivesPanicAndGoexitDuringShutdown(t *testing.T) {
+	eachMishap(t, func(t *testing.T, m mishap) {
+		p := newPool(t, 0, 1, ignoreErrors())
+		g := occupy(t, p, 1)
+		require.NoError(t, p.Execute(m.happen))
+		last := submit(t, p, returning(1))
+		require.NoError(t, p.Execute(m.happen))
+		beginShutdown(p)
+		g.open()
+		require.NoError(t, p.Close())
+		assert.NoError(t, settledErr(t, last))
+		assert.EqualValues(t, 2, p.Stats().Panicked)
+	})
+}
+
+// survives reports whether fn returns rather than ending its goroutine.
+func survives(fn func()) (returned bool) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		fn()
+		returned = true
+	}()
+	<-done
+	return returned
+}
+
+func TestCallerRunsRecoversAPanicButNotGoexit(t *testing.T) {
+	eachMishap(t, func(t *testing.T, m mishap) {
+		handler, errs := collectErrors()
+		p, g := saturatedPool(t, executor.CallerRuns, handler)
+		assert.Equal(t, m.name == "panic", survives(func() { assert.NoError(t, p.Execute(m.happen)) }))
+		assertReported(t, errs, m.err)
+
+		g.open()
+		s := requireBalanced(t, p)
+		assert.EqualValues(t, 2, s.Completed)
+		assert.EqualValues(t, 1, s.Panicked)
+	})
+}
+
+func TestHandlerMayCallThePool(t *testing.T) {
+	eachMishap(t, func(t *testing.T, m mishap) {
+		var p *executor.Pool
+		var ran journal[string]
+		p = newFixed(t, 1, executor.WithErrorHandler(func(error) {
+			callEverything(t, p)
+			assert.NoError(t, p.Execute(ran.adding("retry")))
+		}))
+		require.NoError(t, p.Execute(m.happen))
+		requireBalanced(t, p)
+		assert.Equal(t, []string{"retry"}, ran.all())
+	})
+}
+
+func TestHandlerThatCallsGoexitLosesNoTask(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// This is what t.Fatal in a handler does.
+		p := newFixed(t, 1, executor.WithErrorHandler(func(error) { runtime.Goexit() }))
+		failed, next := submit(t, p, calling(explode)), submit(t, p, returning(1))
+		synctest.Wait()
+		assert.ErrorIs(t, settledErr(t, failed), errBoom)
+		assert.NoError(t, settledErr(t, next))
+		requireBalanced(t, p)
+	})
+}
+
+// captureDefaultLog diverts slog.Default for the length of the test.
+func captureDefaultLog(t *testing.T) *strings.Builder {
+	logger, output, flags := slog.Default(), log.Writer(), log.Flags()
+	t.Cleanup(func() {
+		slog.SetDefault(logger)
+		log.SetOutput(output)
+		log.SetFlags(flags)
+	})
+	logged := new(strings.Builder)
+	slog.SetDefault(slog.New(slog.NewTextHandler(logged, nil)))
+	return logged
+}
+
+func TestDefaultHandlerLogsThePanicWithItsStack(t *testing.T) {
+	p := newFixed(t, 1, executor.WithName("mailer"))
+	logged := captureDefaultLog(t)
+	require.NoError(t, p.Execute(explode))
+	require.NoError(t, p.Close())
+	for _, want := range []string{"level=ERROR", "mailer", "boom", "tests.explode"} {
+		assert.Contains(t, logged.String(), want)
+	}
+	assert.Equal(t, 1, strings.Count(logged.String(), "\n"), "one record on one line")
+}
+
+// The methods of a nil *fs.PathError panic, Unwrap among them.
+func TestTypedNilErrorIsReportedLikeAnyOther(t *testing.T) {
+	var typedNil error = (*fs.PathError)(nil)
+	for name, provoke := range map[string]func(*testing.T, ...executor.Option){
+		"panic in a task": func(t *testing.T, opts ...executor.Option) {
+			require.NoError(t, newFixed(t, 1, opts...).Execute(func() { panic(typedNil) }))
+		},
+		"panic in a future's task": func(t *testing.T, opts ...executor.Option) {
+			<-submit(t, newFixed(t, 1, opts...), calling(func() { panic(typedNil) })).Done()
+		},
+		"job": func(t *testing.T, opts ...executor.Option) {
+			s, err := executor.NewScheduled(1, opts...)
+			require.NoError(t, err)
+			stopAtEnd(t, s.Pool)
+			_, err = s.Schedule(t.Context(), 0, func(context.Context) error { return typedNil })
+			require.NoError(t, err)
+		},
+		"set-up": func(t *testing.T, opts ...executor.Option) {
+			newFixed(t, 1, append(opts, withSetup(func(context.Context, int) error { return typedNil }))...).Prestart()
+		},
+		"policy": func(t *testing.T, opts ...executor.Option) {
+			p, _ := saturatedPool(t, func(p *executor.Pool, task executor.Task) error {
+				assert.NoError(t, executor.Discard(p, task))
+				return typedNil
+			}, opts...)
+			require.NoError(t, p.Execute(noop))
+		},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			handler, errs := collectErrors()
+			provoke(t, handler)
+			synctest.Wait()
+			assert.Len(t, errs.all(), 1)
+
+			logged := captureDefaultLog(t)
+			provoke(t)
+			synctest.Wait()
+			assert.Equal(t, 1, strings.Count(logged.String(), "level=ERROR"), "by the default handler")
+		})
+	}
+}
+
+func TestHandlerPanicReachesTheSubmitterUnchanged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		calls := 0
+		p, g := saturatedPool(t, executor.CallerRuns, executor.WithErrorHandler(func(error) { calls++; panic("fatal") }))
+		assert.PanicsWithValue(t, "fatal", func() { _ = p.Execute(explode) })
+		assert.Equal(t, 1, calls, "the handler is not told of its own panic")
+		g.open()
+		assert.EqualValues(t, 1, requireBalanced(t, p).Panicked)
+	})
+}
+
+// fatalPrograms each get a pool of one worker whose handler panics the first time it is called.
+var fatalPrograms = map[string]struct {
+	option executor.Option
+	task   func(ctx context.Context, p *executor.Pool)
+}{
+	"task":   {withBound(1), func(context.Context, *executor.Pool) { explode() }},
+	"Goexit": {withBound(1), func(context.Context, *executor.Pool) { runtime.Goexit() }},
+	"hook": {
+		executor.WithHooks(executor.Hooks{BeforeExecute: func(executor.TaskInfo) { explode() }}),
+		func(context.Context, *executor.Pool) {},
+	},
+	"task run by a waiting task": {withBound(1), func(ctx context.Context, p *executor.Pool) {
+		if f, err := executor.Submit(ctx, p, calling(explode)); err == nil {
+			_, _ = f.Get(ctx)
+		}
+	}},
+	"task run by a submitting task": {executor.WithPolicy(executor.CallerRuns), func(_ context.Context, p *executor.Pool) {
+		_ = p.Execute(explode)
+	}},
+	"task run for another pool's task": {withBound(1), func(_ context.Context, p *executor.Pool) {
+		if other, err := executor.NewFixed(1, ignoreErrors()); err == nil {
+			_ = p.SetQueueCapacity(0)
+			_ = other.Execute(func() { _ = p.Execute(explode) })
+			_ = other.Close()
+		}
+	}},
+}
+
+func TestHandlerPanicIsFatal(t *testing.T) {
+	const variable = "EXECUTOR_TEST_FATAL_PROGRAM"
+	if program, ok := fatalPrograms[os.Getenv(variable)]; ok {
+		first := true
+		p := newPool(t, 1, 1, withBound(0), executor.WithPolicy(executor.CallerRuns), program.option,
+			executor.WithErrorHandler(func(err error) {
+				if first {
+					first = false
+					panic(fmt.Sprint("handler gave up: ", err))
+				}
+			}))
+		require.NoError(t, p.ExecuteContext(t.Context(), func(ctx context.Context) { program.task(ctx, p) }))
+		time.Sleep(5 * time.Second) // reached in full only if the process fails to crash
+		return
+	}
+	for name := range fatalPrograms {
+		t.Run(name, func(t *testing.T) {
+			child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestHandlerPanicIsFatal$", "-test.timeout=1m")
+			child.Env = append(os.Environ(), variable+"="+name)
+			output, err := child.CombinedOutput()
+			assert.ErrorAs(t, err, new(*exec.ExitError))
+			assert.Contains(t, string(output), "handler gave up")
+		})
+	}
+}
