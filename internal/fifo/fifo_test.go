@@ -105,6 +105,118 @@ func TestClosedQueueRefusesButStillGives(t *testing.T) {
 	drain(t, q, records[0], records[2])
 }
 
+func TestOfferEvenIfClosedStillKeepsToTheCapacity(t *testing.T) {
+	q := New[record](2, SegmentSize-1)
+	first, second, third := fill(t, q, 1)[0], new(record), new(record)
+	q.Close()
+	assert.True(t, q.OfferEvenIfClosed(Entry[record]{Record: second}, &second.slot))
+	assert.False(t, q.OfferEvenIfClosed(Entry[record]{Record: third}, &third.slot))
+	drain(t, q, first, second)
+	assert.False(t, offer(q, third), "the queue is still closed")
+}
+
+// win leaves the queue as a producer does that has won a position and lost its processor.
+// The producer goes on when write is called.
+func win(t *testing.T, q *Queue[record]) (r *record, write func()) {
+	r = fill(t, q, 1)[0]
+	_, c := q.findLocked(r, r.slot.position.Load())
+	c.record.Store(nil)
+	return r, func() { c.record.Store(r) }
+}
+
+func TestPollPassesOverACellThatIsNotYetWritten(t *testing.T) {
+	for _, behind := range []int{1, 3 * SegmentSize} {
+		for _, start := range []uint64{0, SegmentSize - 1} {
+			q := New[record](behind+1, start)
+			late, write := win(t, q)
+			records := fill(t, q, behind)
+			assert.False(t, offer(q, new(record)), "the unwritten entry takes up room")
+			for i, r := range records {
+				require.Same(t, r, q.Peek())
+				require.Same(t, r, []func() Entry[record]{q.Poll, q.TryPoll}[i%2]().Record)
+			}
+			assert.True(t, q.Poll().None())
+			assert.False(t, q.Empty())
+			assert.Equal(t, 1, q.Len())
+			assert.Equal(t, start+uint64(behind), q.Polled())
+			assert.LessOrEqual(t, len(segments(q)), 2)
+
+			later := fill(t, q, behind)
+			write()
+			drain(t, q, append([]*record{late}, later...)...)
+			assert.Equal(t, q.Offered(), q.Polled())
+		}
+	}
+}
+
+func TestFunctionBehindAnUnwrittenCellIsPolledOnce(t *testing.T) {
+	q := New[record](10, 0)
+	first, writeFirst := win(t, q)
+	second, writeSecond := win(t, q)
+	require.True(t, q.Offer(Entry[record]{Func: func() {}}, nil))
+	assert.NotNil(t, q.Poll().Func)
+	assert.True(t, q.Poll().None())
+	writeSecond()
+	assert.Same(t, second, poll(q))
+	writeFirst()
+	drain(t, q, first)
+}
+
+func TestReadyMeansThatPollWouldFindAnEntry(t *testing.T) {
+	q := New[record](10, SegmentSize-1)
+	assert.False(t, q.Ready())
+	late, write := win(t, q)
+	assert.False(t, q.Ready(), "the only entry is not written")
+	behind := fill(t, q, 1)[0]
+	assert.True(t, q.Ready())
+	require.True(t, remove(q, behind))
+	assert.False(t, q.Ready())
+	write()
+	q.Bar(true)
+	assert.True(t, q.Ready(), "the bar is not for Poll")
+	drain(t, q, late)
+	assert.False(t, q.Ready())
+}
+
+func TestHoldsOnlyWhatWaitsInThisQueue(t *testing.T) {
+	q, other := New[record](10, SegmentSize-2), New[record](10, SegmentSize-2)
+	holds := func(r *record) bool { return q.Holds(r, &r.slot) }
+	assert.False(t, holds(new(record)), "the queue has no segment")
+	records := fill(t, q, 4)
+	late, write := win(t, q)
+	assert.False(t, holds(fill(t, other, 1)[0]))
+	poll(q)
+	require.True(t, remove(q, records[2]))
+	for i, want := range []bool{false, true, false, true} {
+		assert.Equal(t, want, holds(records[i]), "record %d", i)
+	}
+	assert.False(t, holds(late))
+	assert.False(t, remove(q, late))
+	write()
+	assert.True(t, holds(late))
+	drain(t, q, records[1], records[3], late)
+}
+
+func TestPollBeforeTakesOnlyEarlierEntries(t *testing.T) {
+	for _, start := range []uint64{0, SegmentSize - 2, 1<<(64-flagBits) - 2} {
+		q := New[record](10, start)
+		assert.True(t, q.PollBefore(q.Offered()).None())
+		earlier := fill(t, q, 3)
+		late, write := win(t, q)
+		mark := q.Offered()
+		later := fill(t, q, 2)
+		require.True(t, remove(q, earlier[1]))
+
+		assert.Same(t, earlier[0], q.PollBefore(mark).Record)
+		assert.Same(t, earlier[2], q.PollBefore(mark).Record)
+		assert.True(t, q.PollBefore(mark).None(), "what is behind the unwritten entry came later")
+		write()
+		assert.Same(t, late, q.PollBefore(mark).Record)
+		assert.True(t, q.PollBefore(mark).None())
+		drain(t, q, later...)
+	}
+}
+
 func TestBarStopsOnlyTryPoll(t *testing.T) {
 	q := New[record](10, SegmentSize-2)
 	records := fill(t, q, 5)
