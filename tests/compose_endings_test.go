@@ -114,7 +114,7 @@ func TestContextEndsWhileComposedTaskWaits(t *testing.T) {
 func TestContextEndsWhileComposedTaskRuns(t *testing.T) {
 	eachComposer(t, slices.Concat(submittingComposers, []composer{viaSchedule}), func(t *testing.T, c composer) {
 		s, elapsed := newScheduler(t, 1, ignoreErrors()), startClock()
-		assert.ErrorIs(t, c.run(endingAfter(t, time.Second), s, windingDown, acting(mustNotRun(t))), context.DeadlineExceeded)
+		assert.ErrorIs(t, c.run(endingAfter(t, time.Second), s, windingDown(time.Second), acting(mustNotRun(t))), context.DeadlineExceeded)
 		assert.Equal(t, 2*time.Second, elapsed(), "the call outlasts the task that started")
 		requireBalanced(t, s.Pool)
 	})
@@ -174,7 +174,7 @@ func TestShutdownNowHandsBackComposedTask(t *testing.T) {
 func TestShutdownNowInterruptsComposedTask(t *testing.T) {
 	eachComposer(t, allComposers, func(t *testing.T, c composer) {
 		s, elapsed := newScheduler(t, 1, ignoreErrors()), startClock()
-		result := c.start(t.Context(), s, windingDown)
+		result := c.start(t.Context(), s, windingDown(time.Second))
 		advance(time.Second)
 		assert.Empty(t, s.ShutdownNow())
 		assert.ErrorIs(t, <-result, executor.ErrStopped)
@@ -253,7 +253,7 @@ func TestWorkSubmittedByComposedTaskOutlivesIt(t *testing.T) {
 		s, elapsed := newScheduler(t, 1), startClock()
 		var child *executor.Future[int]
 		require.NoError(t, c.run(endingAfter(t, time.Hour), s, func(ctx context.Context) (err error) {
-			child, err = executor.Submit(ctx, s.Pool, yielding(0, windingDown))
+			child, err = executor.Submit(ctx, s.Pool, yielding(0, windingDown(time.Second)))
 			return err
 		}))
 		_, err := child.Get(t.Context())

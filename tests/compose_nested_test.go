@@ -96,7 +96,7 @@ func TestNestedWaitOutlastsTheTaskItBegan(t *testing.T) {
 		asTask(t, s.Pool, func(ctx context.Context) error {
 			ctx, cancel := context.WithTimeout(ctx, time.Second)
 			defer cancel()
-			assert.ErrorIs(t, c.run(ctx, s, windingDown, acting(mustNotRun(t))), context.DeadlineExceeded)
+			assert.ErrorIs(t, c.run(ctx, s, windingDown(time.Second), acting(mustNotRun(t))), context.DeadlineExceeded)
 			assert.Equal(t, 2*time.Second, elapsed())
 			return nil
 		})
@@ -175,7 +175,7 @@ func TestGoexitInNestedTaskEndsItsWaitersToo(t *testing.T) {
 func TestShutdownNowUnwindsNestedWaits(t *testing.T) {
 	eachComposer(t, lendingComposers, func(t *testing.T, c composer) {
 		s, elapsed := newScheduler(t, 1), startClock()
-		root := submit(t, s.Pool, yielding(0, nest(s, []composer{c}, 3, 2, windingDown)))
+		root := submit(t, s.Pool, yielding(0, nest(s, []composer{c}, 3, 2, windingDown(time.Second))))
 		advance(time.Second)
 		siblings := 3 // One waits at each level, but a limit keeps it from being accepted.
 		if c.name == viaLimitedGroup.name {

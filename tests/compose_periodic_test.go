@@ -2,6 +2,7 @@ package tests
 
 import (
 	"context"
+	"fmt"
 	"runtime"
 	"slices"
 	"testing"
@@ -348,5 +349,58 @@ func TestLateFixedRateRunWaitsFromTheLastTimeItMissed(t *testing.T) {
 		require.NoError(t, err)
 		advance(4 * time.Minute)
 		assert.Equal(t, []time.Duration{0, 20 * time.Second, 0}, waits.all())
+	})
+}
+
+// oneShot schedules a job that runs once, in a minute.
+var oneShot = map[string]repeater{"one-shot": func(ctx context.Context, s *executor.ScheduledPool, fn action) (*executor.Job, error) {
+	return s.Schedule(ctx, time.Minute, fn)
+}}
+
+func TestOrderlyStopOfAJobReportsNothing(t *testing.T) {
+	stops := map[string]func(jobUnderTest){
+		"Cancel":      func(j jobUnderTest) { j.job.Cancel() },
+		"context":     func(j jobUnderTest) { j.cancel() },
+		"deadline":    func(jobUnderTest) { time.Sleep(time.Hour) },
+		"ShutdownNow": func(j jobUnderTest) { j.pool.ShutdownNow() },
+	}
+	answers := map[string]action{
+		"its error":     context.Context.Err,
+		"its cause":     context.Cause,
+		"one wrapped":   func(ctx context.Context) error { return fmt.Errorf("syncing: %w", ctx.Err()) },
+		"another error": lasting(0, errBoom),
+	}
+	each(t, union(repeaters, oneShot), func(t *testing.T, schedule repeater) {
+		each(t, stops, func(t *testing.T, stop func(jobUnderTest)) {
+			for name, answer := range answers {
+				bubble(t, name, func(t *testing.T) {
+					s, seen := watchedScheduler(t)
+					ctx, cancel := context.WithCancelCause(within(t.Context(), t, time.Hour))
+					job, err := schedule(ctx, s, func(ctx context.Context) error { <-ctx.Done(); return answer(ctx) })
+					require.NoError(t, err)
+					advance(time.Minute)
+					stop(jobUnderTest{s.Pool, job, func() { cancel(assert.AnError) }})
+					synctest.Wait()
+					assert.Error(t, endedErr(t, job))
+					if name == "another error" {
+						assertReported(t, &seen.handled, errBoom)
+					} else {
+						assert.Empty(t, seen.handled.all())
+					}
+				})
+			}
+		})
+	})
+}
+
+func TestJobThatWasNotStoppedReportsAContextsError(t *testing.T) {
+	each(t, union(repeaters, oneShot), func(t *testing.T, schedule repeater) {
+		eachBubble(t, map[string]error{"Canceled": context.Canceled, "DeadlineExceeded": context.DeadlineExceeded}, func(t *testing.T, failure error) {
+			s, seen := watchedScheduler(t)
+			require.NoError(t, errorOf(schedule(t.Context(), s, lasting(time.Minute, failure))))
+			advance(90 * time.Second)
+			require.NoError(t, s.Close())
+			assertReported(t, &seen.handled, failure)
+		})
 	})
 }

@@ -34,11 +34,17 @@ func lasting(d time.Duration, err error) action {
 	}
 }
 
-// windingDown runs until its context ends, takes a second more, and returns the cause.
-func windingDown(ctx context.Context) error {
-	<-ctx.Done()
-	time.Sleep(time.Second)
-	return context.Cause(ctx)
+// windingDown runs until its context ends, takes d more, and returns the cause.
+// It gives up after a year, so that a lost cancellation fails one test and does not deadlock them all.
+func windingDown(d time.Duration) action {
+	return func(ctx context.Context) error {
+		select {
+		case <-ctx.Done():
+		case <-time.After(365 * 24 * time.Hour):
+		}
+		time.Sleep(d)
+		return context.Cause(ctx)
+	}
 }
 
 // yielding gives an action a result.

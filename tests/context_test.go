@@ -16,12 +16,6 @@ import (
 
 const requestKey contextKey = "request"
 
-// untilInterrupted is a task that returns the cause of its context's end.
-func untilInterrupted(ctx context.Context) (int, error) {
-	<-ctx.Done()
-	return 0, context.Cause(ctx)
-}
-
 // runningTask starts a task that holds until the test is over, and returns its context and future.
 func runningTask(ctx context.Context, t *testing.T, p *executor.Pool) (context.Context, *executor.Future[int]) {
 	t.Helper()
@@ -292,7 +286,7 @@ func TestChildOutlivesItsParentAndStopsWithTheRoot(t *testing.T) {
 					running, _ = executor.Submit(wrap(ctx), children, func(child context.Context) (int, error) {
 						assert.Equal(t, "r1", child.Value(requestKey))
 						assert.Equal(t, wrap(ctx).Value(contextKey("depth")), child.Value(contextKey("depth")))
-						return untilInterrupted(child)
+						return 0, windingDown(0)(child)
 					})
 					waiting, _ = executor.Submit(wrap(ctx), children, calling(mustNotRun(t)))
 				}))
@@ -383,7 +377,7 @@ func TestChildFollowsAContextThatItsParentDerived(t *testing.T) {
 		var release context.CancelFunc
 		child := valueOf(t, submit(t, p, func(ctx context.Context) (*executor.Future[int], error) {
 			ctx, release = context.WithCancel(ctx)
-			return executor.Submit(ctx, p, untilInterrupted)
+			return executor.Submit(ctx, p, yielding(0, windingDown(0)))
 		}))
 		defer release()
 		synctest.Wait()
@@ -394,7 +388,7 @@ func TestChildFollowsAContextThatItsParentDerived(t *testing.T) {
 		parent, _ := runningTask(t.Context(), t, p)
 		timed, cancel := context.WithTimeout(parent, time.Second)
 		defer cancel()
-		child, err := executor.Submit(timed, p, untilInterrupted)
+		child, err := executor.Submit(timed, p, yielding(0, windingDown(0)))
 		require.NoError(t, err)
 		advance(time.Second)
 		assert.Equal(t, context.DeadlineExceeded, settledErr(t, child))

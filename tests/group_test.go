@@ -73,7 +73,7 @@ func TestGroupFirstFailureCancelsTheOthers(t *testing.T) {
 			p := newFixed(t, 1, executor.WithQueue(executor.NewPriorityQueue(2)), executor.WithPolicy(executor.DiscardOldest), ignoreErrors())
 			g, elapsed := executor.NewGroup(p), startClock()
 			g.Go(t.Context(), func(ctx context.Context) error {
-				_ = windingDown(ctx)
+				_ = windingDown(time.Second)(ctx)
 				return errors.New("a later error")
 			})
 			g.Go(t.Context(), acting(mustNotRun(t)))
@@ -117,7 +117,7 @@ func TestGroupFailureFreesTheQueueAndSparesOtherWork(t *testing.T) {
 func TestGroupWaitContextCancelsTheMembers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g, elapsed := executor.NewGroup(newFixed(t, 1)), startClock()
-		g.Go(t.Context(), windingDown)
+		g.Go(t.Context(), windingDown(time.Second))
 		g.Go(t.Context(), acting(mustNotRun(t)))
 		assert.ErrorIs(t, g.Wait(endingAfter(t, time.Second)), context.DeadlineExceeded)
 		assert.Equal(t, 2*time.Second, elapsed())
@@ -292,7 +292,7 @@ func TestGroupMembersAddMembersWithoutBlocking(t *testing.T) {
 func TestGroupFailureReachesNestedGroups(t *testing.T) {
 	eachComposer(t, lendingComposers, func(t *testing.T, c composer) {
 		s, elapsed := newScheduler(t, 2), startClock()
-		err := viaGroup.run(t.Context(), s, lasting(time.Second, errBoom), nest(s, []composer{c}, 2, 1, windingDown))
+		err := viaGroup.run(t.Context(), s, lasting(time.Second, errBoom), nest(s, []composer{c}, 2, 1, windingDown(time.Second)))
 		assert.ErrorIs(t, err, errBoom)
 		assert.Equal(t, 2*time.Second, elapsed())
 	})
@@ -339,7 +339,7 @@ func TestGroupWaitContextReachesAMemberThatTheWaiterRuns(t *testing.T) {
 		p, elapsed := newFixed(t, 1), startClock()
 		asTask(t, p, func(ctx context.Context) error {
 			g := executor.NewGroup(p)
-			g.Go(ctx, windingDown)
+			g.Go(ctx, windingDown(time.Second))
 			patience, cancel := context.WithTimeout(ctx, time.Second)
 			defer cancel()
 			assert.ErrorIs(t, g.Wait(patience), context.DeadlineExceeded)

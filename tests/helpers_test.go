@@ -1,8 +1,10 @@
 package tests
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,6 +17,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/executor/executor"
+	"github.com/executor/executor/internal/calendar"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -313,4 +316,257 @@ var builtInPolicies = map[string]executor.Policy{
 
 func builtInOf(kinds []queueKind) []queueKind {
 	return slices.DeleteFunc(slices.Clone(kinds), func(k queueKind) bool { return !k.builtIn })
+}
+
+// each runs a subtest for every case.
+func each[V any](t *testing.T, cases map[string]V, test func(*testing.T, V)) {
+	t.Helper()
+	for _, name := range slices.Sorted(maps.Keys(cases)) {
+		t.Run(name, func(t *testing.T) { test(t, cases[name]) })
+	}
+}
+
+// eachBubble is each on the fake clock.
+func eachBubble[V any](t *testing.T, cases map[string]V, test func(*testing.T, V)) {
+	t.Helper()
+	each(t, cases, func(t *testing.T, v V) { synctest.Test(t, func(t *testing.T) { test(t, v) }) })
+}
+
+// only returns some of the cases.
+func only[V any](cases map[string]V, names ...string) map[string]V {
+	some := map[string]V{}
+	for _, name := range names {
+		v, ok := cases[name]
+		if !ok {
+			panic("no case is named " + name)
+		}
+		some[name] = v
+	}
+	return some
+}
+
+// asScheduler lets a pool of any constructor be given to the composers that schedule nothing.
+func asScheduler(p *executor.Pool) *executor.ScheduledPool { return &executor.ScheduledPool{Pool: p} }
+
+// A poolKind is one of the sorts of pool that differ in where a wait may run a task.
+type poolKind struct {
+	workers       int
+	single, setUp bool
+}
+
+var (
+	// oneWorkerPools leave a waiting task nobody to count on.
+	oneWorkerPools = map[string]poolKind{
+		"one worker":             {workers: 1},
+		"one worker with set-up": {workers: 1, setUp: true},
+		"NewSingle":              {workers: 1, single: true},
+		"NewSingle with set-up":  {workers: 1, single: true, setUp: true},
+	}
+	twoWorkerPools = map[string]poolKind{"two workers": {workers: 2}, "two workers with set-up": {workers: 2, setUp: true}}
+	smallPools     = union(oneWorkerPools, twoWorkerPools)
+	roomyPools     = map[string]poolKind{"eight workers": {workers: 8}, "eight workers with set-up": {workers: 8, setUp: true}}
+)
+
+func union[V any](a, b map[string]V) map[string]V {
+	both := maps.Clone(a)
+	maps.Copy(both, b)
+	return both
+}
+
+func (k poolKind) make(t *testing.T, opts ...executor.Option) *executor.ScheduledPool {
+	t.Helper()
+	if k.setUp {
+		opts = append([]executor.Option{withWorkerIDs()}, opts...)
+	}
+	if !k.single {
+		return newScheduler(t, k.workers, opts...)
+	}
+	p, err := executor.NewSingle(opts...)
+	require.NoError(t, err)
+	return asScheduler(stopAtEnd(t, p))
+}
+
+// makeForOneTask returns a pool that has a single free worker.
+func (k poolKind) makeForOneTask(t *testing.T, opts ...executor.Option) *executor.ScheduledPool {
+	t.Helper()
+	s := k.make(t, opts...)
+	occupy(t, s.Pool, k.workers-1)
+	return s
+}
+
+// eachPoolAndComposer runs the test on the fake clock, once for each composer that works on each kind of pool.
+func eachPoolAndComposer(t *testing.T, kinds map[string]poolKind, composers []composer, test func(*testing.T, poolKind, composer)) {
+	t.Helper()
+	each(t, kinds, func(t *testing.T, kind poolKind) {
+		usable := slices.DeleteFunc(slices.Clone(composers), func(c composer) bool {
+			return kind.single && (c.name == viaSubmitAfter.name || c.name == viaSchedule.name)
+		})
+		eachComposer(t, usable, func(t *testing.T, c composer) { test(t, kind, c) })
+	})
+}
+
+// A wrapper derives a context from a task's own.
+type wrapper func(*testing.T, context.Context) context.Context
+
+var wrappers = map[string]wrapper{
+	"own context": func(_ *testing.T, ctx context.Context) context.Context { return ctx },
+	"WithValue": func(_ *testing.T, ctx context.Context) context.Context {
+		return context.WithValue(context.WithValue(ctx, contextKey("depth"), 1), contextKey("url"), "/")
+	},
+	"WithoutCancel": func(_ *testing.T, ctx context.Context) context.Context { return context.WithoutCancel(ctx) },
+	"WithTimeout":   func(t *testing.T, ctx context.Context) context.Context { return within(ctx, t, 1000*time.Hour) },
+}
+
+// boundWrappers leave a task tied to its submitter's cancellation, and free of its submitter's return.
+var boundWrappers = only(wrappers, "own context", "WithValue")
+
+// A starter submits an action in one of the library's ways, and does not wait for it. It starts within a minute.
+type starter func(context.Context, *executor.ScheduledPool, action) error
+
+var starters = map[string]starter{
+	"ExecuteContext": func(ctx context.Context, s *executor.ScheduledPool, fn action) error {
+		return s.ExecuteContext(ctx, ignoring(fn))
+	},
+	"Submit": func(ctx context.Context, s *executor.ScheduledPool, fn action) error {
+		return errorOf(executor.Submit(ctx, s.Pool, yielding(0, fn)))
+	},
+	"Group": func(ctx context.Context, s *executor.ScheduledPool, fn action) error {
+		g := executor.NewGroup(s.Pool)
+		g.Go(ctx, fn)
+		return nil // Only Wait would tell of a refusal.
+	},
+	"Keyed": func(ctx context.Context, s *executor.ScheduledPool, fn action) error {
+		return executor.NewKeyed[int](s.Pool, 1).ExecuteContext(ctx, 0, ignoring(fn))
+	},
+	"SubmitAfter": func(ctx context.Context, s *executor.ScheduledPool, fn action) error {
+		return errorOf(executor.SubmitAfter(ctx, s, time.Second, yielding(0, fn)))
+	},
+	"Schedule": func(ctx context.Context, s *executor.ScheduledPool, fn action) error {
+		return errorOf(s.Schedule(ctx, time.Second, fn))
+	},
+	"ScheduleAtFixedRate": func(ctx context.Context, s *executor.ScheduledPool, fn action) error {
+		return errorOf(s.ScheduleAtFixedRate(ctx, time.Second, 1000*time.Hour, fn))
+	},
+	"ScheduleOn": func(ctx context.Context, s *executor.ScheduledPool, fn action) error {
+		return errorOf(s.ScheduleOn(ctx, timetable(1), fn))
+	},
+}
+
+// refusableStarters return the error of a refusal.
+var refusableStarters = only(starters, "ExecuteContext", "Submit", "Keyed", "SubmitAfter", "Schedule", "ScheduleAtFixedRate", "ScheduleOn")
+
+// ignoring drops an action's error.
+func ignoring(fn action) func(context.Context) { return func(ctx context.Context) { _ = fn(ctx) } }
+
+// recording adds what an action returns to a journal.
+func recording(results *journal[error], fn action) action {
+	return func(ctx context.Context) error {
+		err := fn(ctx)
+		results.add(err)
+		return err
+	}
+}
+
+// within derives a context that ends after d, or with the test.
+func within(ctx context.Context, t *testing.T, d time.Duration) context.Context {
+	ctx, cancel := context.WithTimeout(ctx, d)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// A waiter submits an action with one context, and returns a wait for it that takes another.
+type waiter func(ctx context.Context, p *executor.Pool, fn action) (wait action)
+
+var waiters = map[string]waiter{
+	"Get": func(ctx context.Context, p *executor.Pool, fn action) action {
+		futures, err := submitEach(ctx, p, []action{fn})
+		return func(ctx context.Context) error { return cmp.Or(err, errorOf(futures[0].Get(ctx))) }
+	},
+	"AsCompleted": func(ctx context.Context, p *executor.Pool, fn action) action {
+		futures, err := submitEach(ctx, p, []action{fn})
+		return func(ctx context.Context) error {
+			_, errs := completions(ctx, futures...)
+			if err = cmp.Or(err, cmp.Or(errs...)); err != nil {
+				return err
+			}
+			return errorOf(futures[0].Get(ctx))
+		}
+	},
+	"Group.Wait": func(ctx context.Context, p *executor.Pool, fn action) action {
+		g := executor.NewGroup(p)
+		g.Go(ctx, fn)
+		return g.Wait
+	},
+	"Group.Go": func(ctx context.Context, p *executor.Pool, fn action) action {
+		g := executor.NewGroup(p)
+		g.SetLimit(1)
+		g.Go(ctx, fn)
+		return func(ctx context.Context) error {
+			g.Go(ctx, succeed)
+			return g.Wait(context.WithoutCancel(ctx))
+		}
+	},
+}
+
+// futureWaiters leave the task alone when they give up, unless they are running it.
+var futureWaiters = only(waiters, "Get", "AsCompleted")
+
+// A producer returns a function that submits an action, and waits while the pool has not started the one before.
+// The pool has a queue of one and the policy Block.
+type producer func(p *executor.Pool) (add func(context.Context, action) error)
+
+var producers = map[string]producer{
+	"Block": func(p *executor.Pool) func(context.Context, action) error {
+		return func(ctx context.Context, fn action) error { return p.ExecuteContext(ctx, ignoring(fn)) }
+	},
+	"Group": func(p *executor.Pool) func(context.Context, action) error {
+		g := executor.NewGroup(p)
+		return func(ctx context.Context, fn action) error { g.Go(ctx, fn); return nil }
+	},
+	"Keyed": func(p *executor.Pool) func(context.Context, action) error {
+		k := executor.NewKeyed[*action](p, 1)
+		return func(ctx context.Context, fn action) error { return k.ExecuteContext(ctx, &fn, ignoring(fn)) }
+	},
+}
+
+// blocking is the options that producers need.
+func blocking(opts ...executor.Option) []executor.Option {
+	return append(opts, withBound(1), executor.WithPolicy(executor.Block))
+}
+
+// keepBusy gives the pool a task that takes d. It needs a bubble.
+func keepBusy(t *testing.T, p *executor.Pool, d time.Duration) {
+	t.Helper()
+	require.NoError(t, p.Execute(func() { time.Sleep(d) }))
+	synctest.Wait()
+}
+
+// A wallClock runs with the fake clock, and can be set apart from it as a machine's can.
+type wallClock struct{ offset atomic.Int64 }
+
+// newWallClock makes calendar jobs follow the returned clock for the length of the test.
+func newWallClock(t *testing.T) *wallClock {
+	c := new(wallClock)
+	replaceWallClock(t, c.now)
+	return c
+}
+
+func replaceWallClock(t *testing.T, now func() time.Time) {
+	calendar.Now = now
+	t.Cleanup(func() { calendar.Now = time.Now })
+}
+
+func (c *wallClock) now() time.Time       { return time.Now().UTC().Add(time.Duration(c.offset.Load())) }
+func (c *wallClock) jump(d time.Duration) { c.offset.Add(int64(d)) }
+
+// outsiders return contexts that belong to no running task of the pool.
+var outsiders = map[string]func(*testing.T, *executor.Pool) context.Context{
+	"no task": func(t *testing.T, _ *executor.Pool) context.Context { return t.Context() },
+	"another pool's task": func(t *testing.T, _ *executor.Pool) context.Context {
+		ctx, _ := runningTask(t.Context(), t, newFixed(t, 1))
+		return ctx
+	},
+	"a task that has returned": func(t *testing.T, p *executor.Pool) context.Context {
+		return context.WithoutCancel(returnedTaskContext(t.Context(), t, p))
+	},
 }

@@ -264,7 +264,7 @@ func TestShutdownNowSettlesEveryFutureThoughAHookCallsGoexit(t *testing.T) {
 		p := newFixed(t, 1, ignoreErrors(), failingHook("dropped", runtime.Goexit))
 		var futures []*executor.Future[int]
 		for range 4 {
-			futures = append(futures, submit(t, p, untilInterrupted))
+			futures = append(futures, submit(t, p, yielding(0, windingDown(0))))
 		}
 		synctest.Wait()
 		assert.False(t, survives(func() { p.ShutdownNow() }))

@@ -77,7 +77,7 @@ func TestInvokeAnyReturnsTheFirstSuccessOnceTheRestAreOver(t *testing.T) {
 		p, elapsed := newFixed(t, 3, kind.option(1)), startClock()
 		never := acting(mustNotRun(t))
 		winner, err := executor.InvokeAny(t.Context(), p, numbered(
-			windingDown, lasting(0, errBoom), lasting(time.Second, nil), lasting(3*time.Second, nil), never, never, never,
+			windingDown(time.Second), lasting(0, errBoom), lasting(time.Second, nil), lasting(3*time.Second, nil), never, never, never,
 		)...)
 		require.NoError(t, err)
 		assert.Equal(t, 2, winner)

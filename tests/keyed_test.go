@@ -278,7 +278,7 @@ func TestKeyedTasksAreHandedBackInEachKeysOrder(t *testing.T) {
 		p := newFixed(t, 1, kind.option(1))
 		k := executor.NewKeyed[byte](p, 10)
 		var cause error
-		require.NoError(t, k.ExecuteContext(t.Context(), 'a', func(ctx context.Context) { cause = windingDown(ctx) }))
+		require.NoError(t, k.ExecuteContext(t.Context(), 'a', func(ctx context.Context) { cause = windingDown(time.Second)(ctx) }))
 		var ran journal[string]
 		recordKeyed(t, k, &ran, "a1 b1 c1 c2 b2 a2 b3")
 		synctest.Wait()

@@ -231,7 +231,7 @@ func TestShutdownNowInterruptsRunningTasksBeforeItCallsHooks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		hook := newGate(t)
 		p := newFixed(t, 1, executor.WithHooks(executor.Hooks{Dropped: func(executor.TaskInfo) { hook.wait() }}))
-		running := submit(t, p, untilInterrupted)
+		running := submit(t, p, yielding(0, windingDown(0)))
 		require.NoError(t, p.Execute(mustNotRun(t)))
 		synctest.Wait()
 		go p.ShutdownNow()
@@ -249,7 +249,7 @@ func TestShutdownNowInterruptsATaskOnItsWayToAWorker(t *testing.T) {
 				p.Prestart()
 				synctest.Wait()
 			}
-			f := submit(t, p, untilInterrupted)
+			f := submit(t, p, yielding(0, windingDown(0)))
 			p.ShutdownNow()
 			synctest.Wait()
 			require.ErrorIs(t, settledErr(t, f), executor.ErrStopped)
@@ -277,7 +277,7 @@ func TestTaskMayStopItsOwnPool(t *testing.T) {
 		inTask(t, p, func(ctx context.Context) {
 			assert.NoError(t, p.Execute(mustNotRun(t)))
 			assert.Len(t, p.ShutdownNow(), 1)
-			_, cause := untilInterrupted(ctx)
+			cause := windingDown(0)(ctx)
 			assert.ErrorIs(t, cause, executor.ErrStopped)
 		})
 	})

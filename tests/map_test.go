@@ -109,7 +109,7 @@ func TestMapYieldsTheFirstErrorInInputOrder(t *testing.T) {
 				succeed,
 				func(context.Context) error { time.Sleep(time.Second); return tc.fail() },
 				lasting(0, assert.AnError),
-				windingDown,
+				windingDown(time.Second),
 			}
 			p := newFixed(t, 5, ignoreErrors())
 			values, err := drainMap(t, executor.Map(t.Context(), p, slices.Values([]int{0, 1, 2, 3, 4}), 5, func(ctx context.Context, i int) (int, error) {
@@ -136,7 +136,7 @@ func TestMapLeavesNothingRunning(t *testing.T) {
 				running.Add(1)
 				defer running.Add(-1)
 				if n > 1 {
-					return n, windingDown(ctx)
+					return n, windingDown(time.Second)(ctx)
 				}
 				time.Sleep(time.Second)
 				return n, []error{nil, errBoom}[n]
@@ -160,7 +160,7 @@ func TestMapWaitsForItsTasksWhenTheInputPanics(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, elapsed := newFixed(t, 1), startClock()
 		input := func(yield func(action) bool) {
-			yield(windingDown)
+			yield(windingDown(time.Second))
 			synctest.Wait()
 			panic(errBoom)
 		}
@@ -280,4 +280,22 @@ func TestMapYieldsWithoutWaitingForAFullWindow(t *testing.T) {
 		results := executor.Map(endingAfter(t, time.Hour), p, slices.Values([]action{first, succeed}), 100, perform)
 		assert.Equal(t, time.Second, firstAt(t, results))
 	})
+}
+
+func TestMapWhoseInputStopsWithTheContextFails(t *testing.T) {
+	for _, items := range []int{0, 1, 5} {
+		eachBubble(t, producingPlaces, func(t *testing.T, in func(*testing.T, *executor.ScheduledPool, func(context.Context))) {
+			s := newScheduler(t, 2)
+			in(t, s, func(ctx context.Context) {
+				ctx = within(ctx, t, time.Minute)
+				input := func(yield func(int) bool) {
+					slices.Values(span(1, items))(yield)
+					<-ctx.Done()
+				}
+				values, err := drainMap(t, executor.Map(ctx, s.Pool, input, 2, identity))
+				assert.Equal(t, span(1, items), values)
+				assert.Equal(t, context.DeadlineExceeded, err)
+			})
+		})
+	}
 }

@@ -346,9 +346,9 @@ func TestShutdownNowInterruptsEveryLevelOfANestedWait(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newFixed(t, 1)
 		parent := submit(t, p, func(ctx context.Context) (int, error) {
-			_, err := submitAndGet(context.WithoutCancel(ctx), p, untilInterrupted)
+			_, err := submitAndGet(context.WithoutCancel(ctx), p, yielding(0, windingDown(0)))
 			assert.ErrorIs(t, err, executor.ErrStopped)
-			return untilInterrupted(ctx)
+			return 0, windingDown(0)(ctx)
 		})
 		synctest.Wait()
 		assert.Empty(t, p.ShutdownNow())

@@ -11,9 +11,9 @@ import (
 	"os/exec"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -287,28 +287,92 @@ var fatalPrograms = map[string]struct {
 	}},
 }
 
-func TestHandlerPanicIsFatal(t *testing.T) {
+// assertFatal runs the program in a process of its own, which must crash with the message.
+func assertFatal(t *testing.T, message string, program func()) {
+	t.Helper()
 	const variable = "EXECUTOR_TEST_FATAL_PROGRAM"
-	if program, ok := fatalPrograms[os.Getenv(variable)]; ok {
-		first := true
-		p := newPool(t, 1, 1, withBound(0), executor.WithPolicy(executor.CallerRuns), program.option,
-			executor.WithErrorHandler(func(err error) {
-				if first {
-					first = false
-					panic(fmt.Sprint("handler gave up: ", err))
-				}
-			}))
-		require.NoError(t, p.ExecuteContext(t.Context(), func(ctx context.Context) { program.task(ctx, p) }))
-		time.Sleep(5 * time.Second) // reached in full only if the process fails to crash
+	if os.Getenv(variable) != "" {
+		program()
 		return
 	}
-	for name := range fatalPrograms {
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+strings.ReplaceAll(t.Name(), "/", "$/^")+"$", "-test.timeout=1m")
+	child.Env = append(os.Environ(), variable+"=yes")
+	output, err := child.CombinedOutput()
+	assert.ErrorAs(t, err, new(*exec.ExitError))
+	assert.Regexp(t, "(?m)^\\s*panic: "+message, string(output))
+	assert.NotContains(t, string(output), "test timed out")
+	assert.NotContains(t, string(output), "Error Trace", "an assertion failed before the crash")
+}
+
+func TestHandlerPanicIsFatal(t *testing.T) {
+	for name, program := range fatalPrograms {
 		t.Run(name, func(t *testing.T) {
-			child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestHandlerPanicIsFatal$", "-test.timeout=1m")
-			child.Env = append(os.Environ(), variable+"="+name)
-			output, err := child.CombinedOutput()
-			assert.ErrorAs(t, err, new(*exec.ExitError))
-			assert.Contains(t, string(output), "handler gave up")
+			assertFatal(t, "handler gave up", func() {
+				first := true
+				p := newPool(t, 1, 1, withBound(0), executor.WithPolicy(executor.CallerRuns), program.option,
+					executor.WithErrorHandler(func(err error) {
+						if first {
+							first = false
+							panic(fmt.Sprint("handler gave up: ", err))
+						}
+					}))
+				require.NoError(t, p.ExecuteContext(t.Context(), func(ctx context.Context) { program.task(ctx, p) }))
+				require.NoError(t, errors.Join(p.WaitIdle(t.Context()), p.Close()))
+			})
 		})
 	}
+}
+
+// A brittleContext panics in Err once it has been broken.
+type brittleContext struct {
+	context.Context
+	broken atomic.Bool
+}
+
+func (c *brittleContext) Err() error {
+	if c.broken.Load() {
+		panic("the context broke")
+	}
+	return c.Context.Err()
+}
+
+func TestPoolsOwnPanicIsFatalAndNeverATasks(t *testing.T) {
+	// Each of these is the task of the only free worker. It submits with ctx, which breaks before the pool looks at it again.
+	programs := map[string]func(own context.Context, ctx *brittleContext, p *executor.Pool){
+		"on a worker": func(_ context.Context, ctx *brittleContext, p *executor.Pool) {
+			_ = p.ExecuteContext(ctx, func(context.Context) {})
+			ctx.broken.Store(true)
+		},
+		"on a worker after a plain function": func(_ context.Context, ctx *brittleContext, p *executor.Pool) {
+			_ = p.Execute(noop)
+			_ = p.ExecuteContext(ctx, func(context.Context) {})
+			ctx.broken.Store(true)
+		},
+		"under CallerRuns": func(_ context.Context, ctx *brittleContext, p *executor.Pool) {
+			_ = p.SetQueueCapacity(0)
+			_ = p.ExecuteContext(ctx, func(context.Context) {})
+		},
+	}
+	for name, start := range waiters {
+		programs["in "+name] = func(own context.Context, ctx *brittleContext, p *executor.Pool) {
+			wait := start(ctx, p, succeed)
+			ctx.broken.Store(true)
+			_ = wait(own)
+		}
+	}
+	each(t, programs, func(t *testing.T, program func(context.Context, *brittleContext, *executor.Pool)) {
+		assertFatal(t, "the context broke", func() {
+			ctx, busy := &brittleContext{Context: context.Background()}, newGate(t)
+			p := newFixed(t, 2, executor.WithErrorHandler(func(err error) { fmt.Println("Error Trace: the handler got", err) }),
+				executor.WithPolicy(func(p *executor.Pool, task executor.Task) error {
+					ctx.broken.Store(true)
+					return executor.CallerRuns(p, task)
+				}))
+			require.NoError(t, p.Execute(busy.wait))
+			inTask(t, p, func(own context.Context) { program(own, ctx, p) })
+			_ = p.Resize(1, 1)
+			busy.open()
+			require.NoError(t, p.Close())
+		})
+	})
 }

@@ -286,7 +286,7 @@ func TestDetachedTask(t *testing.T) {
 	})
 	bubble(t, "is interrupted by Cancel while it runs", func(t *testing.T) {
 		p, _, detached := detachingPool(t)
-		f := submit(t, p, untilInterrupted)
+		f := submit(t, p, yielding(0, windingDown(0)))
 		go (<-detached)()
 		synctest.Wait()
 		assert.False(t, f.Cancel())

@@ -194,7 +194,7 @@ func TestCancellingFreesADelayedTaskAtOnce(t *testing.T) {
 func TestCancellingARunningOneShotInterruptsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		job := scheduleOnce(t, newScheduler(t, 1, ignoreErrors()), 0, func(ctx context.Context) error {
-			_ = windingDown(ctx)
+			_ = windingDown(time.Second)(ctx)
 			return errBoom
 		})
 		synctest.Wait()

@@ -2,6 +2,7 @@ package tests
 
 import (
 	"context"
+	"fmt"
 	"runtime"
 	"slices"
 	"sync/atomic"
@@ -363,15 +364,26 @@ func TestShutdownTriesNoSetupWhenNoTaskWaits(t *testing.T) {
 }
 
 func TestShutdownNowEndsTheContextOfASetupInProgress(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := newFixed(t, 1, ignoreErrors(), withSetup(func(ctx context.Context, _ int) error {
-			<-ctx.Done()
-			return ctx.Err()
-		}))
-		require.NoError(t, p.Execute(mustNotRun(t)))
-		synctest.Wait()
-		assert.Len(t, p.ShutdownNow(), 1)
-		synctest.Wait()
-		assert.Equal(t, executor.StateTerminated, p.State())
-	})
+	for name, tc := range map[string]struct {
+		answer   action
+		reported []error
+	}{
+		"its error is an orderly stop": {context.Context.Err, nil},
+		"so is its cause, wrapped":     {func(ctx context.Context) error { return fmt.Errorf("dialing: %w", context.Cause(ctx)) }, nil},
+		"another error is not":         {lasting(0, errBoom), []error{errBoom}},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			handler, errs := collectErrors()
+			p := newFixed(t, 1, handler, withSetup(func(ctx context.Context, _ int) error {
+				<-ctx.Done()
+				return tc.answer(ctx)
+			}))
+			require.NoError(t, p.Execute(mustNotRun(t)))
+			synctest.Wait()
+			assert.Len(t, p.ShutdownNow(), 1)
+			synctest.Wait()
+			assert.Equal(t, executor.StateTerminated, p.State())
+			assertReported(t, errs, tc.reported...)
+		})
+	}
 }

@@ -1,0 +1,346 @@
+package tests
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/executor/executor"
+)
+
+// A connection is what a worker's set-up provides. Its uses are unguarded, so the race detector sees any sharing.
+type connection struct {
+	id        int
+	goroutine string
+	inUse     bool
+}
+
+// A connector is a worker set-up that opens a connection for each worker.
+type connector struct {
+	opened, closed journal[int]
+	// These are called with the worker's id, if they are set.
+	dial   func(ctx context.Context, id int) error
+	hangUp func(id int)
+}
+
+func (c *connector) option(t *testing.T) executor.Option {
+	return executor.WithWorkerSetup(func(ctx context.Context, id int) (context.Context, func(), error) {
+		if c.dial != nil {
+			if err := c.dial(ctx, id); err != nil {
+				return nil, nil, err
+			}
+		}
+		c.opened.add(id)
+		conn := &connection{id: id, goroutine: goroutineID()}
+		return context.WithValue(ctx, workerKey, conn), func() {
+			assert.Equal(t, conn.goroutine, goroutineID(), "the goroutine of the cleanup")
+			if c.closed.add(id); c.hangUp != nil {
+				c.hangUp(id)
+			}
+		}, nil
+	})
+}
+
+// querying uses its worker's connection for a second, and records the connection's id.
+func querying(t *testing.T, ids *journal[int]) action {
+	return func(ctx context.Context) error {
+		conn := ctx.Value(workerKey).(*connection)
+		assert.Equal(t, conn.goroutine, goroutineID(), "the goroutine of a task on connection %d", conn.id)
+		assert.False(t, conn.inUse, "two tasks are using connection %d", conn.id)
+		conn.inUse = true
+		ids.add(conn.id)
+		time.Sleep(time.Second)
+		conn.inUse = false
+		return nil
+	}
+}
+
+// failing makes the set-up of one worker fail in the given way, a number of times.
+func failing(worker, times int, m mishap) func(context.Context, int) error {
+	return func(_ context.Context, id int) error {
+		if id != worker || times == 0 {
+			return nil
+		}
+		times--
+		m.happen()
+		return errBoom
+	}
+}
+
+// setupFailures are the ways in which a function that returns errBoom can end.
+var setupFailures = map[string]mishap{"error": {"error", noop, errBoom}, "panic": mishaps[0], "Goexit": mishaps[1]}
+
+func TestWaitOnAnotherGoroutineGetsAWorkerWithASetupOfItsOwn(t *testing.T) {
+	each(t, wrappers, func(t *testing.T, wrap wrapper) {
+		eachComposer(t, lendingComposers, func(t *testing.T, c composer) {
+			var db connector
+			var parents, children journal[int]
+			s := newScheduler(t, 1, db.option(t))
+			inTask(t, s.Pool, func(ctx context.Context) {
+				result := c.start(wrap(t, ctx), s, querying(t, &children), querying(t, &children))
+				assert.NoError(t, querying(t, &parents)(ctx))
+				assert.Equal(t, 1, s.Stats().Workers, "the extra worker does not count")
+				assert.NoError(t, <-result)
+			})
+			synctest.Wait()
+			assert.Equal(t, []int{0}, parents.all())
+			assert.Equal(t, []int{1, 2}, children.all())
+			assert.ElementsMatch(t, []int{1, 2}, db.closed.all())
+			assert.EqualValues(t, 3, requireBalanced(t, s.Pool).Completed)
+		})
+	})
+}
+
+func TestWaitOnTheTasksOwnGoroutineSharesItsSetup(t *testing.T) {
+	eachPoolAndComposer(t, only(oneWorkerPools, "one worker", "NewSingle"), lendingComposers, func(t *testing.T, kind poolKind, c composer) {
+		var db connector
+		var ids journal[int]
+		s := kind.make(t, db.option(t))
+		require.NoError(t, viaGet.run(t.Context(), s, nest(s, []composer{c}, 2, 2, querying(t, &ids))))
+		assert.Equal(t, []int{0, 0, 0, 0}, ids.all())
+		assert.Equal(t, []int{0}, db.opened.all())
+	})
+}
+
+func TestWaitOnAnotherGoroutineRunsNothingOnNewSingle(t *testing.T) {
+	each(t, wrappers, func(t *testing.T, wrap wrapper) {
+		singles := only(oneWorkerPools, "NewSingle", "NewSingle with set-up")
+		eachPoolAndComposer(t, singles, lendingComposers, func(t *testing.T, kind poolKind, c composer) {
+			s := kind.make(t, blocking()...)
+			var order journal[string]
+			inTask(t, s.Pool, func(ctx context.Context) {
+				ctx, cancel := context.WithTimeout(wrap(t, ctx), time.Hour)
+				defer cancel()
+				never := acting(order.adding("child"))
+				assert.ErrorIs(t, <-c.start(ctx, s, never, never), context.DeadlineExceeded)
+				order.add("parent")
+			})
+			requireBalanced(t, s.Pool)
+			assert.Equal(t, []string{"parent"}, order.all())
+		})
+	})
+}
+
+func TestNewSingleRunsTheChildOfAnotherGoroutinesWaitAfterItsParent(t *testing.T) {
+	eachBubble(t, waiters, func(t *testing.T, start waiter) {
+		s := oneWorkerPools["NewSingle"].make(t)
+		var order []string // The tasks must not overlap, so this needs no lock.
+		var result <-chan error
+		inTask(t, s.Pool, func(ctx context.Context) {
+			wait := start(ctx, s.Pool, acting(func() { order = append(order, "child") }))
+			result = inBackground(func() error { return wait(context.WithoutCancel(ctx)) })
+			time.Sleep(time.Hour)
+			order = append(order, "parent")
+		})
+		require.NoError(t, <-result)
+		assert.Equal(t, []string{"parent", "child"}, order)
+	})
+}
+
+func TestWaitLeavesATaskToTheWorkerThatIsSettingUpForIt(t *testing.T) {
+	eachComposer(t, lendingComposers, func(t *testing.T, c composer) {
+		db := connector{dial: func(context.Context, int) error { time.Sleep(time.Minute); return nil }}
+		var ids journal[int]
+		s, elapsed := newScheduler(t, 2, db.option(t)), startClock()
+		inTask(t, s.Pool, func(ctx context.Context) { assert.NoError(t, c.run(ctx, s, querying(t, &ids))) })
+		assert.Equal(t, []int{1}, ids.all())
+		assert.Equal(t, 2*time.Minute+time.Second, elapsed().Truncate(time.Second))
+	})
+}
+
+func TestWaitRunsATaskWhoseWorkerFailsToSetUp(t *testing.T) {
+	each(t, setupFailures, func(t *testing.T, m mishap) {
+		eachComposer(t, lendingComposers, func(t *testing.T, c composer) {
+			db := connector{dial: func(_ context.Context, id int) error {
+				if id == 0 {
+					return nil
+				}
+				time.Sleep(time.Minute)
+				m.happen()
+				return errBoom
+			}}
+			var ids journal[int]
+			s, elapsed := newScheduler(t, 2, db.option(t), ignoreErrors()), startClock()
+			inTask(t, s.Pool, func(ctx context.Context) {
+				assert.NoError(t, c.run(within(ctx, t, time.Hour), s, querying(t, &ids)))
+			})
+			assert.Equal(t, []int{0}, ids.all())
+			assert.Equal(t, time.Minute+time.Second, elapsed().Truncate(time.Second))
+			advance(time.Second)
+			s.ShutdownNow()
+			advance(time.Hour)
+		})
+	})
+}
+
+func TestWaitThatMayEndSoonGivesTheWorkersASecondBeforeAnExtraSetup(t *testing.T) {
+	each(t, map[string]struct {
+		otherBusyFor, startsAt time.Duration
+		connection             int
+	}{
+		"a worker comes free": {time.Second - 1, time.Second - 1, 0},
+		"none does":           {time.Hour, time.Second, 2},
+	}, func(t *testing.T, tc struct {
+		otherBusyFor, startsAt time.Duration
+		connection             int
+	}) {
+		eachBubble(t, only(waiters, "AsCompleted", "Group.Go"), func(t *testing.T, start waiter) {
+			var db connector
+			var ids journal[int]
+			s, elapsed := newScheduler(t, 2, db.option(t)), startClock()
+			keepBusy(t, s.Pool, tc.otherBusyFor)
+			inTask(t, s.Pool, func(ctx context.Context) {
+				assert.NoError(t, start(ctx, s.Pool, querying(t, &ids))(ctx))
+			})
+			assert.Equal(t, tc.startsAt+time.Second, elapsed())
+			assert.Equal(t, []int{tc.connection}, ids.all())
+			assert.Len(t, db.opened.all(), max(2, tc.connection+1))
+			requireBalanced(t, s.Pool)
+		})
+	})
+}
+
+func TestWorkersThatAllWaitForRoomNeedNoDelayAndNoExtraSetup(t *testing.T) {
+	eachBubble(t, producers, func(t *testing.T, produce producer) {
+		var db connector
+		p, elapsed := grownPool(t, 3, 3, blocking(db.option(t))...), startClock()
+		together := newGate(t)
+		for range 3 {
+			require.NoError(t, p.ExecuteContext(t.Context(), func(ctx context.Context) {
+				together.wait()
+				add := produce(p)
+				for range 50 {
+					assert.NoError(t, add(ctx, succeed))
+				}
+			}))
+			synctest.Wait()
+		}
+		together.open()
+		assert.EqualValues(t, 3+3+150, requireBalanced(t, p).Completed)
+		assert.Zero(t, elapsed())
+		assert.Len(t, db.opened.all(), 3)
+	})
+}
+
+// lendElsewhere waits for fn from the test's goroutine, with the context of the only worker's task.
+func lendElsewhere(t *testing.T, p *executor.Pool, patience time.Duration, fn action) (*executor.Future[int], <-chan error) {
+	ctx, _ := runningTask(t.Context(), t, p)
+	child, err := executor.Submit(ctx, p, yielding(0, fn))
+	require.NoError(t, err)
+	impatient := within(ctx, t, patience)
+	return child, inBackground(func() error { return errorOf(child.Get(impatient)) })
+}
+
+func TestExtraWorkersSetupIsRetriedWithBackOff(t *testing.T) {
+	eachBubble(t, setupFailures, func(t *testing.T, m mishap) {
+		handler, errs := collectErrors()
+		db, elapsed := connector{dial: failing(1, 2, m)}, startClock()
+		var ids journal[int]
+		_, result := lendElsewhere(t, newFixed(t, 1, db.option(t), handler), time.Hour, querying(t, &ids))
+		assert.NoError(t, <-result)
+		assert.Equal(t, time.Second+30*time.Millisecond, elapsed())
+		assert.Equal(t, []int{1}, ids.all())
+		assertReported(t, errs, m.err, m.err)
+	})
+}
+
+func TestExtraWorkersFailureAfterShutdownCancelsItsTask(t *testing.T) {
+	eachBubble(t, setupFailures, func(t *testing.T, m mishap) {
+		db := connector{dial: failing(1, -1, m)}
+		p := newFixed(t, 1, db.option(t), ignoreErrors())
+		_, result := lendElsewhere(t, p, time.Hour, acting(mustNotRun(t)))
+		advance(time.Minute)
+		assertBlocked(t, result)
+		beginShutdown(p)
+		assert.ErrorIs(t, returned(t, result), m.err)
+		assert.EqualValues(t, 1, p.Stats().Canceled)
+	})
+}
+
+func TestExtraWorkerIsSetUpAfterShutdown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		db := connector{hangUp: func(id int) { time.Sleep(time.Duration(id) * time.Hour) }}
+		var ids journal[int]
+		s, elapsed := newScheduler(t, 1, db.option(t)), startClock()
+		inTask(t, s.Pool, func(ctx context.Context) {
+			beginShutdown(s.Pool)
+			assert.NoError(t, <-viaGroup.start(ctx, s, querying(t, &ids)))
+		})
+		assert.Equal(t, time.Second, elapsed(), "the wait is not held up by the cleanup")
+		require.NoError(t, s.Close())
+		assert.Equal(t, time.Hour+time.Second, elapsed(), "termination is")
+		assert.Equal(t, []int{1}, ids.all())
+	})
+}
+
+func TestWaitDoesNotOutlastItsReasonsWhileAnExtraWorkerSetsUp(t *testing.T) {
+	for name, tc := range map[string]struct {
+		end  func(*executor.Pool, *executor.Future[int])
+		took time.Duration
+		want error
+	}{
+		"its context ends":      {func(*executor.Pool, *executor.Future[int]) {}, time.Minute, context.DeadlineExceeded},
+		"the task is cancelled": {func(_ *executor.Pool, f *executor.Future[int]) { f.Cancel() }, time.Second, context.Canceled},
+		"a worker takes it":     {func(p *executor.Pool, _ *executor.Future[int]) { _ = p.Resize(2, 2) }, time.Second, nil},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			db := connector{dial: func(_ context.Context, id int) error { time.Sleep(time.Duration(id%2) * time.Hour); return nil }}
+			p, elapsed := newFixed(t, 1, db.option(t)), startClock()
+			child, result := lendElsewhere(t, p, time.Minute, succeed)
+			advance(time.Second)
+			tc.end(p, child)
+			assert.Equal(t, tc.want, <-result)
+			assert.Equal(t, tc.took, elapsed())
+			advance(time.Hour)
+			assert.Equal(t, []int{1}, db.closed.all())
+			assert.Equal(t, tc.took == time.Second, isClosed(child.Done()), "a task that the wait never began stays in the queue")
+		})
+	}
+}
+
+func TestCrashOnAnExtraWorkerSparesTheWaiter(t *testing.T) {
+	for _, where := range []string{"task", "cleanup"} {
+		t.Run(where, func(t *testing.T) {
+			eachMishap(t, func(t *testing.T, m mishap) {
+				crashIn := func(here string) {
+					if here == where {
+						m.happen()
+					}
+				}
+				handler, errs := collectErrors()
+				db := connector{hangUp: func(id int) {
+					if id == 1 {
+						crashIn("cleanup")
+					}
+				}}
+				p := newFixed(t, 1, db.option(t), handler)
+				_, result := lendElsewhere(t, p, time.Hour, acting(func() { crashIn("task") }))
+				assert.Equal(t, where == "task", errors.Is(returned(t, result), m.err))
+				assertReported(t, errs, m.err)
+				assert.Equal(t, []int{0, 1}, db.opened.all())
+				assert.Equal(t, []int{1}, db.closed.all())
+				assert.EqualValues(t, 1, p.Stats().Completed)
+			})
+		})
+	}
+}
+
+func TestExtraWorkerThatTakesOverKeepsItsSetup(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var db connector
+		var ids journal[int]
+		s, child := newScheduler(t, 2, blocking(db.option(t))...), newGate(t)
+		_, other := lendForRoom(t, s, acting(child.wait))
+		other.open()
+		synctest.Wait()
+		assert.Equal(t, []int{0}, db.closed.all(), "the worker that came free has made way")
+		child.open()
+		require.NoError(t, viaGroup.run(t.Context(), s, querying(t, &ids), querying(t, &ids)))
+		assert.ElementsMatch(t, []int{1, 2}, ids.all())
+	})
+}
