@@ -2,10 +2,8 @@ package tests
 
 import (
 	"context"
-	"go/ast"
 	"maps"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -18,22 +16,6 @@ import (
 )
 
 // These tests check why the pool keeps up in a busy process. The module bench has the figures.
-
-// A goroutine that yields goes behind every other that can run, which takes milliseconds in a busy process.
-func TestNothingYieldsItsProcessor(t *testing.T) {
-	var yielding []string
-	for name, file := range librarySource(t, "../*.go", "../internal/*/*.go") {
-		for _, decl := range file.Decls {
-			ast.Inspect(decl, func(n ast.Node) bool {
-				if id, ok := n.(*ast.Ident); ok && id.Name == "Gosched" && !strings.Contains(name, "jitter") {
-					yielding = append(yielding, decl.(*ast.FuncDecl).Name.Name)
-				}
-				return true
-			})
-		}
-	}
-	assert.Subset(t, []string{"takeAllLocked"}, yielding, "only ShutdownNow has to wait for another goroutine's turn")
-}
 
 // A stalledContext keeps its submitter from running once that is blocked, as a busy scheduler would.
 type stalledContext struct {
@@ -112,8 +94,7 @@ func TestFailingAGroupCostsAFewOffersForEachBlockedSubmitter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const submitters = 300
 		offers := 0
-		counting := quirkyQueue{offer: func(q *sliceQueue, task executor.Task) bool { offers++; return q.Offer(task) }}
-		p, busy := saturatedPool(t, executor.Block, counting.option(1))
+		p, busy := saturatedPool(t, executor.Block, countingOffers(&offers, 1))
 		require.NoError(t, p.Execute(noop))
 		g := executor.NewGroup(p)
 		var released atomic.Int32

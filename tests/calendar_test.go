@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/executor/executor"
 )
@@ -102,4 +103,85 @@ func TestOtherJobsIgnoreTheWallClock(t *testing.T) {
 		}
 		assert.Equal(t, []int{60, 120}, starts.all())
 	})
+}
+
+func TestCalendarJobEndsAtTheZeroTime(t *testing.T) {
+	for _, times := range [][]time.Duration{nil, {5}, {5, 7, 30}} {
+		synctest.Test(t, func(t *testing.T) {
+			s, elapsed := newScheduler(t, 1, ignoreErrors()), startClock()
+			var starts journal[time.Duration]
+			job, err := s.ScheduleOn(t.Context(), timetable(times...), func(context.Context) error {
+				starts.add(elapsed() / time.Second)
+				return errBoom
+			})
+			require.NoError(t, err)
+			<-job.Done()
+			assert.NoError(t, job.Err())
+			assert.False(t, job.Cancel())
+			assert.Equal(t, times, starts.all())
+			assert.EqualValues(t, len(times), requireBalanced(t, s.Pool).Accepted)
+		})
+	}
+}
+
+func TestCalendarJobNeverRunsTwiceForOneTime(t *testing.T) {
+	bubble(t, "a calendar that answers the time it is asked about", func(t *testing.T) {
+		inclusive := calendarFunc(func(after time.Time) time.Time { return onTheMinute(after.Add(-time.Nanosecond)) })
+		advance(time.Second)
+		fn, starts := timedRuns()
+		_, err := newScheduler(t, 1).ScheduleOn(t.Context(), inclusive, fn)
+		require.NoError(t, err)
+		advance(3 * time.Minute)
+		assert.Equal(t, []int{59, 119, 179}, starts.all())
+	})
+	bubble(t, "a calendar that is stuck", func(t *testing.T) {
+		only := time.Now().Add(time.Minute)
+		fn, starts := timedRuns()
+		job, err := newScheduler(t, 1, ignoreErrors()).ScheduleOn(t.Context(), calendarFunc(func(time.Time) time.Time { return only }), fn)
+		require.NoError(t, err)
+		<-job.Done()
+		assert.ErrorIs(t, job.Err(), executor.ErrInvalid)
+		assert.Equal(t, []int{60}, starts.all())
+	})
+}
+
+func TestCalendarThatPanicsEndsOnlyItsJob(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, seen := watchedScheduler(t)
+		job, err := s.ScheduleOn(t.Context(), calendarFunc(func(after time.Time) time.Time {
+			if s.Stats().Accepted > 0 {
+				panic(errBoom)
+			}
+			return onTheMinute(after)
+		}), succeed)
+		require.NoError(t, err)
+		<-job.Done()
+		assert.ErrorIs(t, job.Err(), errBoom)
+		assert.NoError(t, viaSchedule.run(t.Context(), s, succeed))
+		assertReported(t, &seen.handled, errBoom)
+	})
+}
+
+func TestPeriodicJobEndsWhileItsCalendarIsAsked(t *testing.T) {
+	// The calendar is asked between one run and the next, when there is no run to cancel.
+	for name, tc := range jobEndings {
+		bubble(t, name, func(t *testing.T) {
+			self := make(chan jobUnderTest, 1)
+			fn, starts := timedRuns()
+			j := startRepeating(t, func(ctx context.Context, s *executor.ScheduledPool, fn action) (*executor.Job, error) {
+				return s.ScheduleOn(ctx, calendarFunc(func(after time.Time) time.Time {
+					if len(starts.all()) > 0 {
+						tc.end(t, <-self)
+					}
+					return onTheMinute(after)
+				}), fn)
+			}, fn)
+			self <- j
+			advance(time.Minute)
+			assert.ErrorIs(t, endedErr(t, j.job), tc.want)
+			advance(time.Hour)
+			assert.Equal(t, []int{60}, starts.all())
+			assert.Zero(t, requireBalanced(t, j.pool).Delayed)
+		})
+	}
 }

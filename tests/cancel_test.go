@@ -61,9 +61,9 @@ func TestCancellingATaskEndsItsWaitAndTheChildThatItWaitsFor(t *testing.T) {
 			handler, errs := collectErrors()
 			s, elapsed := kind.make(t, handler), startClock()
 			var ended journal[error]
-			cancel(t, s, recording(&ended, nest(s, []composer{c}, 1, 1, recording(&ended, windingDown(0)))))
+			cancel(t, s, recording(&ended, nest(s, []composer{c}, 3, 1, recording(&ended, windingDown(time.Second)))))
 			requireBalanced(t, s.Pool)
-			assert.Equal(t, time.Hour, elapsed())
+			assert.Equal(t, time.Hour+time.Second, elapsed())
 			if assert.Len(t, ended.all(), 2) {
 				assert.Error(t, ended.all()[0])
 				assert.Error(t, ended.all()[1])
@@ -233,7 +233,7 @@ func TestReturnedDescendantOfACancelledTaskCannotSubmit(t *testing.T) {
 }
 
 func TestCancellingATaskEndsTheJobThatItScheduledBetweenRuns(t *testing.T) {
-	eachRepeater(t, func(t *testing.T, repeat repeater) {
+	eachBubble(t, repeaters, func(t *testing.T, repeat repeater) {
 		s, seen := watchedScheduler(t)
 		ctx, scheduler := runningTask(t.Context(), t, newFixed(t, 1))
 		fn, starts := timedRuns()
@@ -249,17 +249,15 @@ func TestCancellingATaskEndsTheJobThatItScheduledBetweenRuns(t *testing.T) {
 }
 
 func TestJobCancelSparesTheWorkOfEarlierRuns(t *testing.T) {
-	each(t, map[string]struct {
+	type timing struct {
 		after    time.Duration
 		canceled []bool
-	}{
+	}
+	each(t, map[string]timing{
 		"during a run": {time.Second, []bool{false, false, true}},
 		"between runs": {10 * time.Second, []bool{false, false, false}},
-	}, func(t *testing.T, tc struct {
-		after    time.Duration
-		canceled []bool
-	}) {
-		eachRepeater(t, func(t *testing.T, repeat repeater) {
+	}, func(t *testing.T, tc timing) {
+		eachBubble(t, repeaters, func(t *testing.T, repeat repeater) {
 			other := newFixed(t, 3)
 			left := make(chan context.Context, 3)
 			j := startRepeating(t, repeat, func(ctx context.Context) error {
@@ -347,36 +345,21 @@ func TestSubmissionThatWaitsForRoomOutlivesItsTask(t *testing.T) {
 
 func TestCancellingATaskEndsItsWaitForRoom(t *testing.T) {
 	each(t, boundWrappers, func(t *testing.T, wrap wrapper) {
-		eachBubble(t, producers, func(t *testing.T, produce producer) {
-			p := newFixed(t, 1, blocking()...)
-			busy, add := occupy(t, p, 1), produce(p)
-			require.NoError(t, add(t.Context(), succeed))
-			ctx, submitter := runningTask(t.Context(), t, newFixed(t, 1))
-			result := inBackground(func() error { return add(wrap(t, ctx), acting(mustNotRun(t))) })
-			assertBlocked(t, result)
-			submitter.Cancel()
-			_ = returned(t, result)
-			assert.Zero(t, p.Stats().Blocked)
-			busy.open()
-			assert.EqualValues(t, 2, requireBalanced(t, p).Accepted)
-		})
-	})
-}
-
-func TestWhatIsBoundToATasksContextLearnsThatTheTaskReturned(t *testing.T) {
-	eachBubble(t, starters, func(t *testing.T, start starter) {
-		var contexts journal[context.Context]
-		require.NoError(t, start(t.Context(), newScheduler(t, 1), func(ctx context.Context) error {
-			contexts.add(ctx)
-			contexts.add(within(ctx, t, time.Hour))
-			return nil
-		}))
-		advance(time.Minute)
-		require.Len(t, contexts.all(), 2)
-		for _, ctx := range contexts.all() {
-			assert.Equal(t, context.Canceled, ctx.Err())
-			assert.ErrorIs(t, context.Cause(ctx), context.Canceled)
-			assert.ErrorContains(t, context.Cause(ctx), "returned")
+		// A Group keeps the error for Wait.
+		for name, want := range map[string]error{"Block": context.Canceled, "Keyed": context.Canceled, "Group": nil} {
+			bubble(t, name, func(t *testing.T) {
+				p := newFixed(t, 1, blocking()...)
+				busy, add := occupy(t, p, 1), producers[name](p)
+				require.NoError(t, add(t.Context(), succeed))
+				ctx, submitter := runningTask(t.Context(), t, newFixed(t, 1))
+				result := inBackground(func() error { return add(wrap(t, ctx), acting(mustNotRun(t))) })
+				assertBlocked(t, result)
+				submitter.Cancel()
+				assert.ErrorIs(t, returned(t, result), want)
+				assert.Zero(t, p.Stats().Blocked)
+				busy.open()
+				assert.EqualValues(t, 2, requireBalanced(t, p).Accepted)
+			})
 		}
 	})
 }

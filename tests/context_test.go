@@ -14,29 +14,6 @@ import (
 	"github.com/executor/executor"
 )
 
-const requestKey contextKey = "request"
-
-// runningTask starts a task that holds until the test is over, and returns its context and future.
-func runningTask(ctx context.Context, t *testing.T, p *executor.Pool) (context.Context, *executor.Future[int]) {
-	t.Helper()
-	started := make(chan context.Context)
-	f, err := executor.Submit(ctx, p, func(ctx context.Context) (int, error) {
-		started <- ctx
-		<-t.Context().Done()
-		return 0, nil
-	})
-	require.NoError(t, err)
-	return <-started, f
-}
-
-// returnedTaskContext is the context of a task that was submitted with ctx and has returned.
-func returnedTaskContext(ctx context.Context, t *testing.T, p *executor.Pool) context.Context {
-	t.Helper()
-	f, err := executor.Submit(ctx, p, func(ctx context.Context) (context.Context, error) { return ctx, nil })
-	require.NoError(t, err)
-	return valueOf(t, f)
-}
-
 func TestSubmittingWithAnEndedContextReturnsItsError(t *testing.T) {
 	eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {
 		p := newPool(t, 1, 1, kind.option(2))
@@ -47,97 +24,6 @@ func TestSubmittingWithAnEndedContextReturnsItsError(t *testing.T) {
 		assert.Equal(t, context.DeadlineExceeded, err)
 		assert.Nil(t, f)
 		assert.Equal(t, executor.Stats{State: executor.StateRunning, Core: 1, Max: 1}, p.Stats())
-	})
-}
-
-func TestWaitingTaskWhoseContextEndsFreesItsPlace(t *testing.T) {
-	eachQueue(t, boundedKinds, func(t *testing.T, kind queueKind) {
-		p, g := saturatedPool(t, executor.Abort, kind.option(4))
-		shared, cancel := context.WithCancel(t.Context())
-		timed, stop := context.WithTimeout(t.Context(), time.Second)
-		defer stop()
-		var futures []*executor.Future[int]
-		for _, ctx := range []context.Context{shared, timed, context.WithValue(shared, requestKey, "r1")} {
-			f, err := executor.Submit(ctx, p, calling(mustNotRun(t)))
-			require.NoError(t, err)
-			futures = append(futures, f)
-		}
-		survivor := submit(t, p, returning(7))
-
-		cancel()
-		synctest.Wait()
-		assert.Equal(t, 2, fill(t, p))
-		assert.Equal(t, context.Canceled, settledErr(t, futures[0]))
-		assert.Equal(t, context.Canceled, settledErr(t, futures[2]))
-		advance(time.Second)
-		assert.Equal(t, 1, fill(t, p))
-		assert.Equal(t, context.DeadlineExceeded, settledErr(t, futures[1]))
-
-		g.open()
-		assert.Equal(t, 7, valueOf(t, survivor))
-		assert.EqualValues(t, 3, requireBalanced(t, p).Canceled)
-	})
-}
-
-func TestTaskNeverStartsAfterItsContextHasEnded(t *testing.T) {
-	eachQueue(t, holdingKinds, func(t *testing.T, kind queueKind) {
-		p := newPool(t, 1, 1, kind.option(2), ignoreErrors())
-		for range 50 {
-			ctx, cancel := context.WithCancel(t.Context())
-			g := newGate(t)
-			// The worker reaches the second task before any watcher of the context has run.
-			require.NoError(t, p.Execute(func() { g.wait(); cancel() }))
-			require.NoError(t, p.ExecuteContext(ctx, func(context.Context) { mustNotRun(t)() }))
-			g.open()
-			requireBalanced(t, p)
-		}
-		assert.EqualValues(t, 50, p.Stats().Canceled)
-	})
-}
-
-func TestContextIsWatchedAgainAfterItsEarlierTasksHaveRun(t *testing.T) {
-	eachQueue(t, holdingKinds, func(t *testing.T, kind queueKind) {
-		p := newPool(t, 1, 1, kind.option(2))
-		ctx, cancel := context.WithCancel(t.Context())
-		for range 3 {
-			returnedTaskContext(ctx, t, p)
-			synctest.Wait()
-		}
-		occupy(t, p, 1)
-		f, err := executor.Submit(ctx, p, calling(mustNotRun(t)))
-		require.NoError(t, err)
-		cancel()
-		synctest.Wait()
-		assert.Zero(t, p.Stats().Queued)
-		assert.Equal(t, context.Canceled, settledErr(t, f))
-	})
-}
-
-func TestFirstCancelledTaskWithoutAFutureIsReported(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		handler, errs := collectErrors()
-		p := newFixed(t, 1, handler)
-		occupy(t, p, 1)
-		cancelWhileWaiting := func(enqueue func(context.Context) error) {
-			ctx, cancel := context.WithCancel(t.Context())
-			require.NoError(t, enqueue(ctx))
-			cancel()
-			synctest.Wait()
-		}
-
-		cancelWhileWaiting(func(ctx context.Context) error {
-			_, err := executor.Submit(ctx, p, returning(1))
-			return err
-		})
-		assert.Empty(t, errs.all(), "a future tells its own story")
-
-		for range 3 {
-			cancelWhileWaiting(func(ctx context.Context) error { return p.ExecuteContext(ctx, func(context.Context) {}) })
-		}
-		require.Len(t, errs.all(), 1)
-		assert.ErrorIs(t, errs.all()[0], context.Canceled)
-		assert.ErrorContains(t, errs.all()[0], "context.WithoutCancel")
-		assert.EqualValues(t, 4, p.Stats().Canceled)
 	})
 }
 
@@ -158,13 +44,6 @@ func TestTaskContextHasTheValuesAndDeadlineOfTheSubmittedOne(t *testing.T) {
 		_, ok = endless.Deadline()
 		assert.False(t, ok)
 	})
-}
-
-// A scene is a task and the means to end it early.
-type scene struct {
-	pool   *executor.Pool
-	future *executor.Future[int]
-	cancel context.CancelCauseFunc
 }
 
 // newScene starts a task that has a minute to run, and returns its context.
@@ -233,19 +112,28 @@ func TestTaskThatLooksLateStillSeesTheFirstCause(t *testing.T) {
 }
 
 func TestTaskContextEndsWhenTheTaskReturns(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := newFixed(t, 1)
-		unwatched := returnedTaskContext(context.Background(), t, p)
-		assert.Equal(t, context.Canceled, unwatched.Err())
-		assert.True(t, isClosed(unwatched.Done()))
-		assert.ErrorIs(t, context.Cause(unwatched), context.Canceled)
-
-		var ended atomic.Bool
-		require.NoError(t, p.ExecuteContext(t.Context(), func(ctx context.Context) {
-			context.AfterFunc(ctx, func() { ended.Store(true) })
-		}))
-		synctest.Wait()
-		assert.True(t, ended.Load())
+	// A context makes its channel on first use, so both orders matter.
+	each(t, map[string]bool{"watched": true, "unwatched": false}, func(t *testing.T, watched bool) {
+		eachBubble(t, starters, func(t *testing.T, start starter) {
+			var contexts journal[context.Context]
+			var told atomic.Bool
+			require.NoError(t, start(context.Background(), newScheduler(t, 1), func(ctx context.Context) error {
+				if contexts.add(ctx); watched {
+					contexts.add(within(ctx, t, time.Hour))
+					context.AfterFunc(ctx, func() { told.Store(true) })
+				}
+				return nil
+			}))
+			advance(time.Minute)
+			assert.Equal(t, watched, told.Load())
+			require.NotEmpty(t, contexts.all())
+			for _, ctx := range contexts.all() {
+				assert.Equal(t, context.Canceled, ctx.Err())
+				assert.True(t, isClosed(ctx.Done()))
+				assert.ErrorIs(t, context.Cause(ctx), context.Canceled)
+				assert.ErrorContains(t, context.Cause(ctx), "returned")
+			}
+		})
 	})
 }
 
@@ -267,12 +155,7 @@ func TestTaskContextCanBePrinted(t *testing.T) {
 }
 
 func TestChildOutlivesItsParentAndStopsWithTheRoot(t *testing.T) {
-	for name, wrap := range map[string]func(context.Context) context.Context{
-		"own context": func(ctx context.Context) context.Context { return ctx },
-		"with values": func(ctx context.Context) context.Context {
-			return context.WithValue(context.WithValue(ctx, contextKey("depth"), 1), contextKey("url"), "/")
-		},
-	} {
+	for name, wrap := range boundWrappers {
 		for _, samePool := range []bool{true, false} {
 			bubble(t, fmt.Sprintf("%s/same pool=%t", name, samePool), func(t *testing.T) {
 				parents := newFixed(t, 1)
@@ -283,12 +166,12 @@ func TestChildOutlivesItsParentAndStopsWithTheRoot(t *testing.T) {
 				root, cancel := context.WithCancelCause(context.WithValue(t.Context(), requestKey, "r1"))
 				var running, waiting *executor.Future[int]
 				require.NoError(t, parents.ExecuteContext(root, func(ctx context.Context) {
-					running, _ = executor.Submit(wrap(ctx), children, func(child context.Context) (int, error) {
+					running, _ = executor.Submit(wrap(t, ctx), children, func(child context.Context) (int, error) {
 						assert.Equal(t, "r1", child.Value(requestKey))
-						assert.Equal(t, wrap(ctx).Value(contextKey("depth")), child.Value(contextKey("depth")))
+						assert.Equal(t, wrap(t, ctx).Value(contextKey("depth")), child.Value(contextKey("depth")))
 						return 0, windingDown(0)(child)
 					})
-					waiting, _ = executor.Submit(wrap(ctx), children, calling(mustNotRun(t)))
+					waiting, _ = executor.Submit(wrap(t, ctx), children, calling(mustNotRun(t)))
 				}))
 				advance(time.Hour)
 				assert.False(t, isClosed(running.Done()))
@@ -304,8 +187,8 @@ func TestChildOutlivesItsParentAndStopsWithTheRoot(t *testing.T) {
 }
 
 func TestDescendantsFollowTheRootThroughEveryKindOfWrapper(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := newFixed(t, 1, withWorkerIDs())
+	eachBubble(t, map[string]executor.Option{"set-up": withWorkerIDs(), "task values": withTaskValues()}, func(t *testing.T, option executor.Option) {
+		p := newFixed(t, 1, option)
 		root, cancel := context.WithCancelCause(t.Context())
 		ctx := root
 		for generation := range 9 {
@@ -323,18 +206,6 @@ func TestDescendantsFollowTheRootThroughEveryKindOfWrapper(t *testing.T) {
 		cancel(errBoom)
 		synctest.Wait()
 		assert.Equal(t, errBoom, context.Cause(last))
-	})
-}
-
-func TestCancellingAParentsFutureCancelsItsChildren(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := newFixed(t, 2)
-		parent, f := runningTask(t.Context(), t, p)
-		child, _ := runningTask(parent, t, p)
-		f.Cancel()
-		synctest.Wait()
-		assert.Error(t, parent.Err())
-		assert.Error(t, child.Err())
 	})
 }
 

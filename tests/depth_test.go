@@ -39,8 +39,7 @@ const (
 )
 
 func TestNoDepthOfNestedWaitsOverflowsTheStack(t *testing.T) {
-	kinds := only(smallPools, "one worker", "one worker with set-up", "NewSingle", "two workers")
-	eachPoolAndComposer(t, kinds, lendingComposers, func(t *testing.T, kind poolKind, c composer) {
+	test := func(t *testing.T, kind poolKind, c composer) {
 		s := kind.makeForOneTask(t)
 		inTask(t, s.Pool, func(ctx context.Context) {
 			assert.NoError(t, descend(t, deep, framesOfWaits, func(ctx context.Context, next action) error {
@@ -50,7 +49,11 @@ func TestNoDepthOfNestedWaitsOverflowsTheStack(t *testing.T) {
 		stats := s.Stats()
 		assert.EqualValues(t, deep+1, stats.Completed)
 		assert.Equal(t, kind.workers, stats.Largest)
-	})
+	}
+	// Deep stacks are slow, so each composer meets one kind of pool, and each other kind meets both sorts of wait.
+	eachPoolAndComposer(t, only(smallPools, "one worker"), lendingComposers, test)
+	others := only(smallPools, "one worker with set-up", "NewSingle", "two workers")
+	eachPoolAndComposer(t, others, []composer{viaGet, viaAsCompleted}, test)
 }
 
 func TestNoDepthOfWaitsForRoomOverflowsTheStack(t *testing.T) {
@@ -127,5 +130,29 @@ func TestNoDepthOfCallerRunsOverflowsTheStack(t *testing.T) {
 				assert.EqualValues(t, deeper, s.Stats().Completed, "each submitter waited for its task")
 			})
 		})
+	})
+}
+
+func TestTaskThatResubmitsItselfUnderBlockUnwindsNowAndThen(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const generations = 25_000
+		p := newPool(t, 1, 1, withBound(1), executor.WithPolicy(executor.Block))
+		var nested gauge
+		left, leftForQueued := generations, 0
+		var again func(context.Context)
+		again = func(ctx context.Context) {
+			defer nested.enter()()
+			if left == generations {
+				assert.NoError(t, p.Execute(func() { leftForQueued = left }))
+				assert.NoError(t, p.SetQueueCapacity(0))
+			}
+			if left--; left > 0 {
+				assert.NoError(t, p.ExecuteContext(ctx, again))
+			}
+		}
+		require.NoError(t, p.ExecuteContext(t.Context(), again))
+		assert.EqualValues(t, generations+1, requireBalanced(t, p).Completed)
+		assert.LessOrEqual(t, nested.peak(), 10_001)
+		assert.Positive(t, leftForQueued, "the queued task had its turn before the end")
 	})
 }

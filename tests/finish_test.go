@@ -55,10 +55,7 @@ func TestJobThatIsFinishedDuringShutdownUsesEveryWorker(t *testing.T) {
 	eachBubble(t, roomyPools, func(t *testing.T, kind poolKind) {
 		s, elapsed := kind.make(t), startClock()
 		var running gauge
-		member := acting(func() {
-			defer running.enter()()
-			time.Sleep(time.Second)
-		})
+		member := running.during(time.Second)
 		inTask(t, s.Pool, func(ctx context.Context) {
 			beginShutdown(s.Pool)
 			for range 2 {
@@ -119,5 +116,18 @@ func TestShutdownNowEndsTheWaitForRoomOfAJobThatIsBeingFinished(t *testing.T) {
 		require.NoError(t, returned(t, added))
 		first.open()
 		assert.ErrorIs(t, g.Wait(t.Context()), executor.ErrShutdown)
+	})
+}
+
+func TestRunningTaskDoesNotWaitAtAFullKeyedDuringShutdown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 1)
+		add := producers["Keyed"](p)
+		inTask(t, p, func(ctx context.Context) {
+			assert.NoError(t, add(ctx, succeed))
+			beginShutdown(p)
+			assert.Equal(t, executor.ErrShutdown, add(ctx, acting(mustNotRun(t))))
+			assert.Zero(t, p.Stats().Completed, "nothing was run to make room")
+		})
 	})
 }

@@ -126,45 +126,24 @@ func TestGroupWaitContextCancelsTheMembers(t *testing.T) {
 
 func TestGroupLimit(t *testing.T) {
 	for name, tc := range map[string]struct{ limit, peak int }{"one": {1, 1}, "three": {3, 3}, "above the pool": {50, 6}, "negative": {-1, 6}} {
-		for caller, call := range map[string]func(*testing.T, *executor.Pool, action){
-			"from outside": func(t *testing.T, _ *executor.Pool, fn action) { assert.NoError(t, fn(t.Context())) },
-			"from a task":  asTask,
-		} {
-			bubble(t, name+" "+caller, func(t *testing.T) {
-				p, elapsed := newFixed(t, 6), startClock()
-				g := executor.NewGroup(p)
+		t.Run(name, func(t *testing.T) {
+			eachBubble(t, callers, func(t *testing.T, in place) {
+				s, elapsed := newScheduler(t, 6), startClock()
+				g := executor.NewGroup(s.Pool)
 				g.SetLimit(2)
 				g.SetLimit(tc.limit)
 				var running gauge
-				call(t, p, func(ctx context.Context) error {
+				in(t, s, func(ctx context.Context) {
 					for range 12 {
-						g.Go(ctx, acting(func() {
-							defer running.enter()()
-							time.Sleep(time.Second)
-						}))
+						g.Go(ctx, running.during(time.Second))
 					}
-					return g.Wait(ctx)
+					assert.NoError(t, g.Wait(ctx))
 				})
 				assert.Equal(t, tc.peak, running.peak())
 				assert.Equal(t, time.Duration(12/tc.peak)*time.Second, elapsed())
 			})
-		}
+		})
 	}
-}
-
-// heldGroup has a limit of one, a member that runs until the gate opens, and the given members behind it.
-func heldGroup(t *testing.T, p *executor.Pool, behind ...action) (*executor.Group, *gate) {
-	g, first := executor.NewGroup(p), newGate(t)
-	g.SetLimit(1)
-	g.Go(t.Context(), func(ctx context.Context) error {
-		for _, fn := range behind {
-			g.Go(ctx, fn)
-		}
-		first.wait()
-		return nil
-	})
-	synctest.Wait()
-	return g, first
 }
 
 func TestGroupMembersBeyondTheLimit(t *testing.T) {
@@ -197,16 +176,15 @@ func TestGroupMembersBeyondTheLimit(t *testing.T) {
 	})
 	bubble(t, "are cancelled by their own context", func(t *testing.T) {
 		p := newFixed(t, 2)
-		g, first := heldGroup(t, p)
-		asTask(t, p, func(ctx context.Context) error {
-			ctx, cancel := context.WithTimeout(ctx, time.Second)
-			defer cancel()
-			g.Go(ctx, acting(mustNotRun(t)))
-			advance(time.Minute)
+		g := executor.NewGroup(p)
+		g.SetLimit(1)
+		g.Go(t.Context(), func(ctx context.Context) error {
+			g.Go(within(ctx, t, time.Second), acting(mustNotRun(t)))
+			assert.Equal(t, 1, p.Stats().Queued)
+			time.Sleep(time.Minute)
 			assert.Zero(t, p.Stats().Queued)
 			return nil
 		})
-		first.open()
 		assert.ErrorIs(t, g.Wait(t.Context()), context.DeadlineExceeded)
 	})
 	bubble(t, "show in OldestWait", func(t *testing.T) {
@@ -289,15 +267,6 @@ func TestGroupMembersAddMembersWithoutBlocking(t *testing.T) {
 	}
 }
 
-func TestGroupFailureReachesNestedGroups(t *testing.T) {
-	eachComposer(t, lendingComposers, func(t *testing.T, c composer) {
-		s, elapsed := newScheduler(t, 2), startClock()
-		err := viaGroup.run(t.Context(), s, lasting(time.Second, errBoom), nest(s, []composer{c}, 2, 1, windingDown(time.Second)))
-		assert.ErrorIs(t, err, errBoom)
-		assert.Equal(t, 2*time.Second, elapsed())
-	})
-}
-
 func TestGroupPassesOnPriority(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newFixed(t, 1, executor.WithQueue(executor.NewPriorityQueue(8)))
@@ -325,27 +294,12 @@ func TestGroupWaitInATaskRunsAMemberAddedFromOutside(t *testing.T) {
 		p := newFixed(t, 1, kind.option(1), executor.WithPolicy(executor.Discard))
 		g, ran := executor.NewGroup(p), false
 		time.AfterFunc(time.Second, func() { g.Go(t.Context(), acting(func() { ran = true })) })
-		asTask(t, p, func(ctx context.Context) error {
+		inTask(t, p, func(ctx context.Context) {
 			assert.NoError(t, p.Execute(noop)) // fills the queue
 			g.Go(ctx, lasting(time.Minute, nil))
-			return g.Wait(ctx)
+			assert.NoError(t, g.Wait(ctx))
 		})
 		assert.True(t, ran)
-	})
-}
-
-func TestGroupWaitContextReachesAMemberThatTheWaiterRuns(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p, elapsed := newFixed(t, 1), startClock()
-		asTask(t, p, func(ctx context.Context) error {
-			g := executor.NewGroup(p)
-			g.Go(ctx, windingDown(time.Second))
-			patience, cancel := context.WithTimeout(ctx, time.Second)
-			defer cancel()
-			assert.ErrorIs(t, g.Wait(patience), context.DeadlineExceeded)
-			return nil
-		})
-		assert.Equal(t, 2*time.Second, elapsed())
 	})
 }
 

@@ -13,15 +13,6 @@ import (
 	"github.com/executor/executor"
 )
 
-// A hookLog records what the task hooks are told.
-type hookLog struct {
-	before, after, dropped journal[executor.TaskInfo]
-}
-
-func (l *hookLog) option() executor.Option {
-	return executor.WithHooks(executor.Hooks{BeforeExecute: l.before.add, AfterExecute: l.after.add, Dropped: l.dropped.add})
-}
-
 func TestHooksSurroundTheTaskOnItsGoroutine(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var steps journal[[2]string]

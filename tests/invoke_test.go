@@ -121,9 +121,9 @@ func TestInvokeAnyInATaskStopsAtTheFirstSuccess(t *testing.T) {
 	eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {
 		p, successes := newFixed(t, 1, kind.option(1)), 0
 		rival := acting(func() { successes++ })
-		asTask(t, p, func(ctx context.Context) error {
+		inTask(t, p, func(ctx context.Context) {
 			_, err := executor.InvokeAny(ctx, p, numbered(rival, rival, rival, rival)...)
-			return err
+			assert.NoError(t, err)
 		})
 		requireBalanced(t, p)
 		assert.Equal(t, 1, successes)
@@ -151,14 +151,6 @@ func TestAsCompletedYieldsEachFutureAsItSettles(t *testing.T) {
 		}
 		assert.Equal(t, 4, n)
 	})
-}
-
-// completions runs AsCompleted to its end.
-func completions(ctx context.Context, futures ...*executor.Future[int]) (yielded []*executor.Future[int], errs []error) {
-	for f, err := range executor.AsCompleted(ctx, futures...) {
-		yielded, errs = append(yielded, f), append(errs, err)
-	}
-	return yielded, errs
 }
 
 func TestAsCompletedYieldsARepeatedFutureOnce(t *testing.T) {
@@ -221,12 +213,13 @@ func TestAsCompletedServesSeveralLoopsAtOnce(t *testing.T) {
 }
 
 func TestInvokeAllCancelsTheRestWhenGoexitEndsItsCaller(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := newScheduler(t, 1, ignoreErrors())
+	// With no queue, the caller runs the first function before it has submitted the second.
+	eachBubble(t, map[string]int{"while it waits": 1, "while it submits": 0}, func(t *testing.T, accepted int) {
+		s := newScheduler(t, 1, withBound(2*accepted), ignoreErrors())
 		err := viaGet.run(t.Context(), s, func(ctx context.Context) error {
 			return viaInvokeAll.run(ctx, s, acting(runtime.Goexit), acting(mustNotRun(t)))
 		})
 		assert.ErrorIs(t, err, executor.ErrGoexit)
-		assert.EqualValues(t, 1, requireBalanced(t, s.Pool).Canceled)
+		assert.EqualValues(t, accepted, requireBalanced(t, s.Pool).Canceled)
 	})
 }

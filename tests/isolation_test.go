@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -33,10 +34,8 @@ func describe(value any) string {
 	return fmt.Sprint(value)
 }
 
-func providing(value any) executor.Option {
-	return executor.WithWorkerSetup(func(ctx context.Context, _ int) (context.Context, func(), error) {
-		return context.WithValue(ctx, workerKey, value), nil, nil
-	})
+func providing(values context.Context) executor.Option {
+	return executor.WithWorkerSetup(func(context.Context, int) (context.Context, func(), error) { return values, nil, nil })
 }
 
 func TestWorkThatATaskSubmitsDoesNotInheritItsWorkersSetup(t *testing.T) {
@@ -63,10 +62,31 @@ func TestWorkThatATaskSubmitsDoesNotInheritItsWorkersSetup(t *testing.T) {
 	})
 }
 
+// A sessionContext is a set-up's own type of context, which puts its field in a new interface for each call of Value.
+type sessionContext[T any] struct {
+	context.Context
+	session T
+}
+
+func (c sessionContext[T]) Value(key any) any {
+	if key == workerKey {
+		return c.session
+	}
+	return c.Context.Value(key)
+}
+
 func TestSetupValuesOfAnyTypeAreHidden(t *testing.T) {
-	each(t, setupValues, func(t *testing.T, value func(int) any) {
+	setups := map[string]context.Context{
+		"a string in a field": sessionContext[string]{context.Background(), "db1"},
+		"a slice in a field":  sessionContext[[]int]{context.Background(), []int{1}},
+		"a struct in a field": sessionContext[struct{ hosts []int }]{Context: context.Background(), session: struct{ hosts []int }{[]int{1}}},
+	}
+	for name, value := range setupValues {
+		setups[name] = context.WithValue(context.Background(), workerKey, value(1))
+	}
+	each(t, setups, func(t *testing.T, setup context.Context) {
 		eachBubble(t, wrappers, func(t *testing.T, wrap wrapper) {
-			p, other := newFixed(t, 1, providing(value(1))), newFixed(t, 1)
+			p, other := newFixed(t, 1, providing(setup)), newFixed(t, 1)
 			for _, submitters := range []any{nil, "the first submitter's"} {
 				seen, err := submitAndGet(context.WithValue(t.Context(), workerKey, submitters), p, func(ctx context.Context) (any, error) {
 					return submitAndGet(wrap(t, ctx), other, workerID)
@@ -81,7 +101,7 @@ func TestSetupValuesOfAnyTypeAreHidden(t *testing.T) {
 func TestTaskCanPassOnAValueOfItsOwnUnderTheSetupsKey(t *testing.T) {
 	eachBubble(t, setupValues, func(t *testing.T, value func(int) any) {
 		other := newFixed(t, 1)
-		inTask(t, newFixed(t, 1, providing(value(1))), func(ctx context.Context) {
+		inTask(t, newFixed(t, 1, providing(context.WithValue(t.Context(), workerKey, value(1)))), func(ctx context.Context) {
 			for _, own := range []any{value(2), "of another type"} {
 				seen, err := submitAndGet(context.WithValue(ctx, workerKey, own), other, workerID)
 				assert.NoError(t, err)
@@ -124,4 +144,44 @@ func TestTaskThatLeavesThePoolTakesNoSetupWithIt(t *testing.T) {
 		handedBack[0].Detach()()
 		assert.Equal(t, []any{nil, nil}, seen.all())
 	})
+}
+
+func TestSetupValuesComeBeforeTheSubmitters(t *testing.T) {
+	p := newFixed(t, 1, withWorkerIDs())
+	ctx := context.WithValue(context.WithValue(t.Context(), workerKey, "submitter's"), requestKey, "r1")
+	f, err := executor.Submit(ctx, p, func(ctx context.Context) ([]any, error) {
+		return []any{ctx.Value(workerKey), ctx.Value(requestKey)}, nil
+	})
+	require.NoError(t, err)
+	assert.Equal(t, []any{0, "r1"}, valueOf(t, f))
+}
+
+func TestSetupValuesStayWithTheirWorker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 2, withWorkerIDs())
+		parent := submit(t, p, func(ctx context.Context) (any, error) {
+			child, err := executor.Submit(ctx, p, workerID)
+			if err != nil {
+				return nil, err
+			}
+			return child.Get(t.Context())
+		})
+		assert.Equal(t, 1, valueOf(t, parent), "the child sees its own worker")
+	})
+}
+
+func TestSetupContextLendsOnlyItsValues(t *testing.T) {
+	for name, returned := range map[string]context.Context{"ended": endedContext(), "nil": nil} {
+		bubble(t, name, func(t *testing.T) {
+			p := newFixed(t, 1, providing(returned))
+			ctx, cancel := context.WithCancelCause(context.WithValue(t.Context(), requestKey, "r1"))
+			taskCtx, _ := runningTask(ctx, t, p)
+			assert.NoError(t, taskCtx.Err())
+			assert.NoError(t, context.Cause(taskCtx))
+			assert.Equal(t, "r1", taskCtx.Value(requestKey))
+			cancel(errBoom)
+			synctest.Wait()
+			assert.Equal(t, errBoom, context.Cause(taskCtx))
+		})
+	}
 }

@@ -15,12 +15,6 @@ import (
 	"github.com/executor/executor"
 )
 
-// executeKeyed submits a task that must be accepted.
-func executeKeyed[K comparable](t *testing.T, k *executor.Keyed[K], key K, fn func()) {
-	t.Helper()
-	require.NoError(t, k.ExecuteContext(context.Background(), key, func(context.Context) { fn() }))
-}
-
 // recordKeyed submits a task for each of the labels, such as "a1 b1", under the label's letter.
 func recordKeyed(t *testing.T, k *executor.Keyed[byte], ran *journal[string], labels string) {
 	t.Helper()
@@ -108,7 +102,7 @@ func TestKeyedKeyOutlivesPanicAndGoexit(t *testing.T) {
 		recordKeyed(t, k, &ran, "a2")
 		assert.EqualValues(t, 2, requireBalanced(t, s.Pool).Panicked)
 		assert.Equal(t, []string{"a1", "a2"}, ran.all())
-		assert.Len(t, seen.ran.all(), 4)
+		assert.Len(t, seen.after.all(), 4)
 		handled := seen.handled.all()
 		require.Len(t, handled, 2)
 		assert.ErrorIs(t, handled[0], errBoom)
@@ -152,7 +146,7 @@ func TestKeyedSubmissionWaitsAtCapacity(t *testing.T) {
 	}
 }
 
-func TestKeyedTaskOfThePoolPassesTheCapacity(t *testing.T) {
+func TestKeyedOwnTaskPassesTheCapacityAndKeepsTheOrder(t *testing.T) {
 	eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {
 		p := newFixed(t, 1, kind.option(1))
 		k := executor.NewKeyed[string](p, 1)
@@ -165,21 +159,6 @@ func TestKeyedTaskOfThePoolPassesTheCapacity(t *testing.T) {
 		}))
 		requireBalanced(t, p)
 		assert.Equal(t, []int{0, 1, 2, 3, 4}, ran.all())
-	})
-}
-
-func TestKeyedTaskOfAnotherPoolWaitsAtCapacity(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := newFixed(t, 1)
-		occupy(t, p, 1)
-		k := executor.NewKeyed[string](p, 1)
-		executeKeyed(t, k, "a", noop)
-		asTask(t, newFixed(t, 1), func(ctx context.Context) error {
-			ctx, cancel := context.WithTimeout(ctx, time.Second)
-			defer cancel()
-			assert.ErrorIs(t, k.ExecuteContext(ctx, "b", func(context.Context) {}), context.DeadlineExceeded)
-			return nil
-		})
 	})
 }
 
@@ -209,7 +188,7 @@ func TestKeyedLosesNothingSilentlyToDiscardOldest(t *testing.T) {
 		require.NoError(t, p.Execute(noop))
 		busy.open()
 		requireBalanced(t, p)
-		assertOnlyError(t, handled, executor.ErrDiscarded)
+		assertReported(t, handled, executor.ErrDiscarded)
 		assert.Equal(t, []string{"a2", "a3"}, ran.all())
 	})
 }
@@ -231,7 +210,7 @@ func TestKeyedTaskWhoseContextEndsIsSkipped(t *testing.T) {
 		advance(time.Second)
 		assert.Equal(t, 2, s.Stats().Queued)
 		assert.Len(t, seen.dropped.all(), 3)
-		assertOnlyError(t, &seen.handled, context.DeadlineExceeded)
+		assertReported(t, &seen.handled, context.DeadlineExceeded)
 
 		recordKeyed(t, k, &ran, "a3")
 		busy.open()
@@ -335,4 +314,105 @@ func TestKeyedPlaceIsFreeBeforeTheHooksRun(t *testing.T) {
 			assert.Equal(t, []string{"second"}, ran.all())
 		})
 	}
+}
+
+func TestADroppedHookCanWaitForRoomBehindItsOwnKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var k *executor.Keyed[string]
+		var ran journal[string]
+		add := func(ctx context.Context, name string) error {
+			return k.ExecuteContext(ctx, "key", func(context.Context) { ran.add(name) })
+		}
+		p := newFixed(t, 1, ignoreErrors(), executor.WithHooks(executor.Hooks{
+			Dropped: func(executor.TaskInfo) { assert.NoError(t, add(context.Background(), "from the hook")) },
+		}))
+		k = executor.NewKeyed[string](p, 1)
+		release := make(chan struct{})
+		require.NoError(t, p.Execute(func() { <-release }))
+		ctx, cancel := context.WithCancel(t.Context())
+		require.NoError(t, add(ctx, "cancelled"))
+		blocked := inBackground(func() error { return add(context.Background(), "blocked") })
+		synctest.Wait()
+
+		cancel()
+		synctest.Wait()
+		close(release)
+		synctest.Wait()
+		require.NoError(t, <-blocked)
+		assert.Equal(t, []string{"blocked", "from the hook"}, ran.all())
+	})
+}
+
+const stuckKey = -1
+
+// withStuckKey returns a Keyed on two workers, one of which is held by stuckKey until the gate opens.
+func withStuckKey(t *testing.T, capacity int) (*executor.Pool, *executor.Keyed[int], *gate) {
+	p, stuck := newFixed(t, 2, ignoreErrors()), newGate(t)
+	k := executor.NewKeyed[int](p, capacity)
+	// The stuck task follows one that ends, so that a sweep finds both under one key.
+	first := newGate(t)
+	require.NoError(t, k.ExecuteContext(t.Context(), stuckKey, func(context.Context) { first.wait() }))
+	require.NoError(t, k.ExecuteContext(t.Context(), stuckKey, func(context.Context) { stuck.wait() }))
+	first.open()
+	synctest.Wait()
+	return p, k, stuck
+}
+
+func submitToKeys(ctx context.Context, t *testing.T, k *executor.Keyed[int], n int, keyOf func(int) int) {
+	for i := range n {
+		if err := k.ExecuteContext(ctx, keyOf(i), func(context.Context) {}); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func ownKey(i int) int { return i }
+
+func TestKeyedMemoryFollowsTheUnfinishedTasksWhileAKeyIsStuck(t *testing.T) {
+	const tasks = 30_000
+	for name, tc := range map[string]struct {
+		capacity int
+		keyOf    func(int) int
+		cancel   bool
+	}{
+		"other keys, a few at a time": {16, ownKey, false},
+		"other keys, all at once":     {tasks, ownKey, false},
+		"one other key, all at once":  {tasks, func(int) int { return 0 }, false},
+		"the stuck key, cancelled":    {tasks, func(int) int { return stuckKey }, true},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			p, k, _ := withStuckKey(t, tc.capacity)
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			growth, busy := heapGrowth(), occupy(t, p, 1)
+			if tc.capacity < tasks {
+				busy.open()
+			}
+			submitToKeys(ctx, t, k, tasks, tc.keyOf)
+			if busy.open(); tc.cancel {
+				cancel()
+			}
+			synctest.Wait()
+			assert.Less(t, growth(), int64(2*flat))
+			s := p.Stats()
+			assert.Equal(t, []int{1, 0}, []int{s.Active, s.Queued}, "want only the stuck task left")
+			runtime.KeepAlive(k)
+		})
+	}
+}
+
+func TestKeyedSweepsSpareAStuckKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, k, stuck := withStuckKey(t, 16)
+		var order journal[int]
+		for i := range 3 {
+			submitToKeys(t.Context(), t, k, 500, ownKey)
+			require.NoError(t, k.ExecuteContext(t.Context(), stuckKey, func(context.Context) { order.add(i) }))
+		}
+		synctest.Wait()
+		assert.Empty(t, order.all())
+		stuck.open()
+		requireBalanced(t, p)
+		assert.Equal(t, []int{0, 1, 2}, order.all())
+	})
 }

@@ -8,21 +8,22 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/executor/executor"
 )
 
-// A ledger has a line for every submission, so that a race can be audited once it is over.
+// A ledger counts the runs of a pool's tasks, so that a race can be audited once it is over.
+// If the ledger makes the submissions itself, it has a line for each.
 type ledger struct {
 	pool    *executor.Pool
 	lines   []ledgerLine
 	next    atomic.Int32
-	meddle  bool             // cancel some tasks, by context or by future
-	onEntry func(number int) // called before each submission
+	runs    atomic.Int32     // This counts the runs that have no line.
+	meddle  bool             // This makes it cancel some tasks, by context or by future.
+	onEntry func(number int) // This is called before each submission.
+	onRun   func(number int) // This is called by each of those runs.
 	// handedBack is the number of tasks that ShutdownNow returned and the test then ran.
 	handedBack atomic.Int32
 }
@@ -31,11 +32,36 @@ type ledgerLine struct {
 	runs      atomic.Int32
 	err       error
 	future    *executor.Future[int]
-	prevented bool // Cancel returned true
+	prevented bool // This says that Cancel returned true.
 }
 
 func newLedger(p *executor.Pool, tasks int) *ledger {
-	return &ledger{pool: p, lines: make([]ledgerLine, tasks), onEntry: func(int) {}}
+	return &ledger{pool: p, lines: make([]ledgerLine, tasks), onEntry: func(int) {}, onRun: func(int) {}}
+}
+
+// ran enters a run of a task that the ledger did not submit.
+func (l *ledger) ran() { l.onRun(int(l.runs.Add(1))) }
+
+// watchStats reads Stats a number of times as tasks move, and checks that the gauges are sane and that no total falls.
+func (l *ledger) watchStats(t *testing.T, times int) {
+	totals := func(s executor.Stats) []uint64 {
+		return []uint64{s.Accepted, s.Completed, s.Panicked, s.Discarded, s.Canceled, s.Rejected, uint64(s.Largest)}
+	}
+	earlier := l.pool.Stats()
+	for range times {
+		s := l.pool.Stats()
+		sane := min(s.Workers, s.Active, s.Idle, s.Queued, s.Delayed, s.Blocked) >= 0 &&
+			s.Active == s.Workers-s.Idle && s.Workers <= s.Largest && s.Largest <= s.Max &&
+			s.Completed+s.Discarded+s.Canceled <= s.Accepted
+		for i, total := range totals(s) {
+			sane = sane && total >= totals(earlier)[i]
+		}
+		if !sane {
+			t.Errorf("%+v\nthen %+v", earlier, s)
+		}
+		earlier = s
+		runtime.Gosched()
+	}
 }
 
 // submitAll fills in every line, from several goroutines, with every form of submission.
@@ -94,7 +120,7 @@ func (l *ledger) stop() {
 func (l *ledger) audit(t *testing.T) executor.Stats {
 	t.Helper()
 	s := requireBalanced(t, l.pool)
-	var accepted, runs int
+	accepted, runs := 0, int(l.runs.Load())
 	for n := range l.lines {
 		line := &l.lines[n]
 		ran := int(line.runs.Load())
@@ -112,35 +138,13 @@ func (l *ledger) audit(t *testing.T) executor.Stats {
 			}
 		}
 	}
-	require.EqualValues(t, accepted, s.Accepted, "%+v", s)
-	require.EqualValues(t, len(l.lines)-accepted, s.Rejected, "%+v", s)
-	require.EqualValues(t, runs-int(l.handedBack.Load()), s.Completed, "%+v", s)
-	require.Zero(t, s.Queued)
-	require.Zero(t, s.Blocked)
-	return s
-}
-
-// eachRace runs a race several times for every queue and policy, on pools whose workers come and go.
-func eachRace(t *testing.T, rounds int, race func(t *testing.T, l *ledger, round int)) {
-	for name, policy := range builtInPolicies {
-		t.Run(name, func(t *testing.T) {
-			eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {
-				for round := range max(scaled(rounds), 2) {
-					opts := []executor.Option{kind.option(3), executor.WithPolicy(policy), ignoreErrors()}
-					if round%2 == 0 {
-						opts = append(opts, executor.WithKeepAlive(0), executor.WithCoreTimeout())
-					}
-					if round%5 == 4 {
-						opts = append(opts, executor.WithGrowFirst())
-					}
-					if round%7 == 3 {
-						opts = append(opts, withWorkerIDs(), new(hookLog).option())
-					}
-					race(t, newLedger(newPool(t, round%3, 3, opts...), 120), round)
-				}
-			})
-		})
+	if len(l.lines) > 0 {
+		require.EqualValues(t, accepted, s.Accepted, "%+v", s)
+		require.EqualValues(t, len(l.lines)-accepted, s.Rejected, "%+v", s)
 	}
+	require.EqualValues(t, runs-int(l.handedBack.Load()), s.Completed, "%+v", s)
+	require.Zero(t, s.Queued+s.Delayed+s.Blocked, "%+v", s)
+	return s
 }
 
 // interruptAt submits everything, and starts the interruption alongside submission number n.
@@ -154,98 +158,4 @@ func (l *ledger) interruptAt(t *testing.T, n int, interruption func()) {
 	}
 	l.submitAll(t, 4)
 	interrupter.Wait()
-}
-
-func TestSubmissionRacesWithRetirement(t *testing.T) {
-	eachRace(t, 10, func(t *testing.T, l *ledger, _ int) {
-		l.submitAll(t, 4)
-		assert.Zero(t, l.audit(t).Canceled)
-	})
-}
-
-func TestSubmissionRacesWithCancellation(t *testing.T) {
-	eachRace(t, 10, func(t *testing.T, l *ledger, _ int) {
-		l.meddle = true
-		l.submitAll(t, 4)
-		l.audit(t)
-	})
-}
-
-func TestSubmissionRacesWithShutdown(t *testing.T) {
-	eachRace(t, 20, func(t *testing.T, l *ledger, round int) {
-		l.meddle = round%4 == 1
-		var atTermination executor.Stats
-		l.interruptAt(t, round*13, func() {
-			assert.NoError(t, l.pool.Close())
-			atTermination = l.pool.Stats()
-		})
-		assert.Equal(t, atTermination.Completed, l.audit(t).Completed, "a task ran after termination")
-	})
-}
-
-func TestSubmissionRacesWithShutdownNow(t *testing.T) {
-	eachRace(t, 20, func(t *testing.T, l *ledger, round int) {
-		l.meddle = round%4 == 1
-		l.interruptAt(t, round*13, func() {
-			var rivals sync.WaitGroup
-			rivals.Go(l.stop)
-			l.stop()
-			rivals.Wait()
-		})
-		require.NoError(t, l.pool.AwaitTermination(t.Context()))
-		if s := l.audit(t); !l.meddle {
-			assert.EqualValues(t, l.handedBack.Load(), s.Canceled)
-		}
-	})
-}
-
-func TestSubmissionRacesWithTuning(t *testing.T) {
-	eachRace(t, 10, func(t *testing.T, l *ledger, _ int) {
-		l.meddle = true
-		l.onEntry = func(n int) {
-			switch n % 12 {
-			case 0:
-				assert.NoError(t, l.pool.Resize(n%5, n%5+1))
-			case 3:
-				_ = l.pool.SetQueueCapacity(n % 7) // a user's queue refuses
-			case 6:
-				assert.NoError(t, l.pool.SetKeepAlive(time.Duration(n%24/12)))
-			case 9:
-				l.pool.Prestart()
-			}
-		}
-		l.submitAll(t, 4)
-		assert.LessOrEqual(t, l.audit(t).Largest, 5)
-	})
-}
-
-func TestLongBacklogRacesWithCancellation(t *testing.T) {
-	eachQueue(t, builtInOf(holdingKinds), func(t *testing.T, kind queueKind) {
-		l := newLedger(newPool(t, 2, 2, kind.option(2000), executor.WithPolicy(executor.Block), ignoreErrors()), bulk(60_000))
-		l.meddle = true
-		l.submitAll(t, 16)
-		l.audit(t)
-	})
-}
-
-func TestStatsStaySaneUnderLoad(t *testing.T) {
-	eachRace(t, 4, func(t *testing.T, l *ledger, _ int) {
-		totals := func(s executor.Stats) []uint64 {
-			return []uint64{s.Accepted, s.Completed, s.Panicked, s.Discarded, s.Canceled, s.Rejected, uint64(s.Largest)}
-		}
-		l.meddle = true
-		l.onEntry = func(int) {
-			earlier, s := l.pool.Stats(), l.pool.Stats()
-			sane := min(s.Workers, s.Active, s.Idle, s.Queued, s.Delayed, s.Blocked) >= 0 &&
-				s.Active == s.Workers-s.Idle && s.Workers <= s.Largest && s.Largest <= s.Max
-			for i, total := range totals(s) {
-				sane = sane && total >= totals(earlier)[i]
-			}
-			if !sane {
-				t.Errorf("%+v\nthen %+v", earlier, s)
-			}
-		}
-		l.submitAll(t, 4)
-		l.audit(t)
-	})
 }

@@ -90,9 +90,9 @@ func TestTaskRunByAWaitIsOnTheWaitersTime(t *testing.T) {
 				s, elapsed := kind.makeForOneTask(t), startClock()
 				var child journal[error]
 				inTask(t, s.Pool, func(ctx context.Context) {
-					wait := start(wrap(t, ctx), s.Pool, recording(&child, windingDown(0)))
+					wait := start(wrap(t, ctx), s.Pool, recording(&child, windingDown(time.Second)))
 					assert.Equal(t, context.DeadlineExceeded, wait(within(ctx, t, time.Minute)))
-					assert.Equal(t, time.Minute, elapsed())
+					assert.Equal(t, time.Minute+time.Second, elapsed(), "the wait ends as soon as the task has returned")
 					assertReported(t, &child, context.DeadlineExceeded)
 					assert.NoError(t, ctx.Err(), "the waiting task itself goes on")
 				})
@@ -232,18 +232,6 @@ func TestGroupProducerAtItsLimitGoesOnWhenAnyMemberEnds(t *testing.T) {
 	})
 }
 
-// lendForRoom starts a task whose producer has lent its place to child, while the only other worker is held by the gate.
-func lendForRoom(t *testing.T, s *executor.ScheduledPool, child action) (*executor.Future[int], *gate) {
-	other := occupy(t, s.Pool, 1)
-	parent := submit(t, s.Pool, yielding(0, func(ctx context.Context) error {
-		add := producers["Block"](s.Pool)
-		return errors.Join(add(ctx, succeed), add(ctx, child))
-	}))
-	advance(time.Minute)
-	require.False(t, isClosed(parent.Done()), "the producer has no place to go on in")
-	return parent, other
-}
-
 func TestProducerGetsItsPlaceBackWhenThePoolGrows(t *testing.T) {
 	eachBubble(t, twoWorkerPools, func(t *testing.T, kind poolKind) {
 		s, child := kind.make(t, blocking()...), newGate(t)
@@ -330,4 +318,107 @@ func TestProducingTaskDoesNotStarveTheQueue(t *testing.T) {
 			}
 		})
 	})
+}
+
+func TestBlockInsideATaskRunsTheNewTaskInPlace(t *testing.T) {
+	eachQueue(t, boundedKinds, func(t *testing.T, kind queueKind) {
+		p := newPool(t, 1, 1, kind.option(1), executor.WithPolicy(executor.Block))
+		var order journal[string]
+		inTask(t, p, func(ctx context.Context) {
+			for _, name := range []string{"queued", "no room"} {
+				assert.NoError(t, p.ExecuteContext(ctx, func(context.Context) { order.add(name) }))
+			}
+			order.add("parent")
+		})
+		assert.EqualValues(t, 3, requireBalanced(t, p).Completed)
+		assert.Equal(t, []string{"no room", "parent", "queued"}, order.all())
+	})
+}
+
+func TestOnlyARunningTaskOfThePoolRunsATaskByWaiting(t *testing.T) {
+	each(t, outsiders, func(t *testing.T, outsider func(*testing.T, *executor.Pool) context.Context) {
+		eachComposer(t, lendingComposers, func(t *testing.T, c composer) {
+			s := newScheduler(t, 1)
+			ctx := within(outsider(t, s.Pool), t, time.Hour)
+			occupy(t, s.Pool, 1)
+			assert.ErrorIs(t, c.run(ctx, s, acting(mustNotRun(t))), context.DeadlineExceeded)
+		})
+		bubble(t, "Block", func(t *testing.T) {
+			p := newFixed(t, 1, blocking()...)
+			ctx := within(outsider(t, p), t, time.Hour)
+			occupy(t, p, 1)
+			assertWaitsRunNothing(ctx, t, p)
+		})
+	})
+}
+
+// assertWaitsRunNothing checks that a Get and a blocked submission both last until ctx times out.
+// The pool has the options of blocking, and no free worker.
+func assertWaitsRunNothing(ctx context.Context, t *testing.T, p *executor.Pool) {
+	t.Helper()
+	queued := submit(t, p, calling(mustNotRun(t)))
+	blocked := inBackground(func() error { return p.ExecuteContext(ctx, ignoring(acting(mustNotRun(t)))) })
+	assert.Equal(t, context.DeadlineExceeded, errorOf(queued.Get(ctx)))
+	assert.ErrorIs(t, <-blocked, context.DeadlineExceeded)
+	queued.Cancel()
+}
+
+func TestOneCallAtATimeHasTheLoan(t *testing.T) {
+	for _, c := range lendingComposers {
+		t.Run(c.name, func(t *testing.T) {
+			eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {
+				s := newScheduler(t, 1, kind.option(2), executor.WithPolicy(executor.Block))
+				var running gauge
+				child := running.during(time.Second)
+				inTask(t, s.Pool, func(ctx context.Context) {
+					results := []<-chan error{c.start(ctx, s, child, child)}
+					for range 4 {
+						results = append(results, c.start(ctx, s, child))
+					}
+					for _, result := range results {
+						assert.NoError(t, <-result)
+					}
+				})
+				assert.Equal(t, 1, running.peak())
+				assert.EqualValues(t, 7, requireBalanced(t, s.Pool).Completed)
+			})
+		})
+	}
+}
+
+func TestCallWaitingForTheLoanEndsWithItsContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 1, blocking()...)
+		parent, _ := runningTask(t.Context(), t, p)
+		g := newGate(t)
+		go func() { _, _ = submitAndGet(parent, p, calling(g.wait)) }()
+		synctest.Wait()
+		assertWaitsRunNothing(within(parent, t, time.Second), t, p)
+	})
+}
+
+func TestWorkerStaysBusyWhileItsLoanIsOut(t *testing.T) {
+	// The first of these waits ends with its task, and the second goes on.
+	for name, want := range map[string]error{"own context": context.Canceled, "WithoutCancel": nil} {
+		t.Run(name, func(t *testing.T) {
+			eachComposer(t, lendingComposers, func(t *testing.T, c composer) {
+				s, child := newScheduler(t, 1), newGate(t)
+				var result <-chan error
+				submit(t, s.Pool, yielding(0, func(ctx context.Context) error {
+					result = c.start(wrappers[name](t, ctx), s, acting(child.wait))
+					time.Sleep(time.Second)
+					return nil
+				}))
+				next := submit(t, s.Pool, returning(1))
+				advance(time.Minute)
+				require.EqualValues(t, 1, child.arrived.Load())
+				assert.False(t, isClosed(next.Done()), "two tasks ran at once on one worker")
+				child.open()
+				assert.EqualValues(t, 3, requireBalanced(t, s.Pool).Completed)
+				if err := <-result; c.name != viaInvokeAny.name || want == nil { // A success outranks the end of its context.
+					assert.ErrorIs(t, err, want)
+				}
+			})
+		})
+	}
 }

@@ -17,23 +17,6 @@ import (
 	"github.com/executor/executor"
 )
 
-// shutdowns are the two ways to close admission without waiting.
-var shutdowns = map[string]func(*executor.Pool){
-	"Shutdown":    beginShutdown,
-	"ShutdownNow": func(p *executor.Pool) { p.ShutdownNow() },
-}
-
-// callEverything calls the methods that take the pool's locks, in ways that change nothing.
-func callEverything(t *testing.T, p *executor.Pool) {
-	s := p.Stats()
-	assert.GreaterOrEqual(t, p.State(), s.State)
-	assert.GreaterOrEqual(t, p.OldestWait(), time.Duration(0))
-	assert.NoError(t, p.Resize(s.Core, s.Max))
-	assert.NoError(t, p.SetKeepAlive(time.Minute))
-	_ = p.WaitIdle(endedContext())
-	_ = p.AwaitTermination(endedContext())
-}
-
 func TestStatesOnlyAdvanceAndEveryMethodWorksInEach(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		tidying := newGate(t)
@@ -381,16 +364,5 @@ func TestWaitIdleNeverReturnsBetweenATaskAndItsChild(t *testing.T) {
 			require.NoError(t, p.WaitIdle(t.Context()))
 			require.Equal(t, 5, legs)
 		}
-	})
-}
-
-func TestWaitIdleLeavesOutTasksNotYetDue(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s, err := executor.NewScheduled(1)
-		require.NoError(t, err)
-		stopAtEnd(t, s.Pool)
-		_, err = executor.SubmitAfter(t.Context(), s, time.Hour, calling(mustNotRun(t)))
-		require.NoError(t, err)
-		assert.Equal(t, 1, requireBalanced(t, s.Pool).Delayed)
 	})
 }

@@ -16,31 +16,6 @@ import (
 	"github.com/executor/executor"
 )
 
-// naturals yields 0, 1, 2 and so on without end, and counts how many have been read.
-func naturals(read *int) iter.Seq[int] {
-	return func(yield func(int) bool) {
-		for n := 0; ; n++ {
-			if *read++; !yield(n) {
-				return
-			}
-		}
-	}
-}
-
-func identity(_ context.Context, n int) (int, error) { return n, nil }
-
-// drainMap runs a sequence to its end, and checks that nothing follows an error.
-func drainMap(t *testing.T, results iter.Seq2[int, error]) (values []int, failure error) {
-	t.Helper()
-	for v, err := range results {
-		assert.NoError(t, failure, "the sequence went on after an error")
-		if failure = err; err == nil {
-			values = append(values, v)
-		}
-	}
-	return values, failure
-}
-
 func TestMapYieldsInInputOrder(t *testing.T) {
 	eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {
 		p, elapsed := newFixed(t, 4, kind.option(1)), startClock()
@@ -210,7 +185,7 @@ func TestMapFeedsAnotherMapInsideATask(t *testing.T) {
 	eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {
 		p := newFixed(t, 1, kind.option(1))
 		double := func(_ context.Context, n int) (int, error) { return 2 * n, nil }
-		asTask(t, p, func(ctx context.Context) error {
+		inTask(t, p, func(ctx context.Context) {
 			doubled := func(yield func(int) bool) {
 				for n, err := range executor.Map(ctx, p, slices.Values([]int{1, 2, 3, 4, 5}), 2, double) {
 					if !assert.NoError(t, err) || !yield(n) {
@@ -220,7 +195,7 @@ func TestMapFeedsAnotherMapInsideATask(t *testing.T) {
 			}
 			values, err := drainMap(t, executor.Map(ctx, p, doubled, 2, double))
 			assert.Equal(t, []int{4, 8, 12, 16, 20}, values)
-			return err
+			assert.NoError(t, err)
 		})
 	})
 }
@@ -284,7 +259,7 @@ func TestMapYieldsWithoutWaitingForAFullWindow(t *testing.T) {
 
 func TestMapWhoseInputStopsWithTheContextFails(t *testing.T) {
 	for _, items := range []int{0, 1, 5} {
-		eachBubble(t, producingPlaces, func(t *testing.T, in func(*testing.T, *executor.ScheduledPool, func(context.Context))) {
+		eachBubble(t, places, func(t *testing.T, in place) {
 			s := newScheduler(t, 2)
 			in(t, s, func(ctx context.Context) {
 				ctx = within(ctx, t, time.Minute)

@@ -3,45 +3,15 @@ package tests
 import (
 	"context"
 	"runtime"
-	"runtime/debug"
-	"slices"
-	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
-	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/executor/executor"
 )
-
-// instrumented reports whether the race detector or the jitter tag slows and shuffles the goroutines.
-func instrumented() bool {
-	info, _ := debug.ReadBuildInfo()
-	return slices.ContainsFunc(info.Settings, func(s debug.BuildSetting) bool {
-		return s.Key == "-race" || s.Key == "-tags" && strings.Contains(s.Value, "jitter")
-	})
-}
-
-// bulk is scaled for long runs of one operation, which instrumentation makes many times slower.
-func bulk(n int) int {
-	if instrumented() {
-		n /= 20
-	}
-	return scaled(n)
-}
-
-func liveHeap() int64 {
-	runtime.GC()
-	var m runtime.MemStats
-	runtime.ReadMemStats(&m)
-	return int64(m.HeapAlloc)
-}
-
-// flat is the most that the heap may grow, in bytes, where it should not grow with the tasks.
-const flat = 75_000
 
 func TestAllocationsPerCall(t *testing.T) {
 	const batch = 1000
@@ -102,11 +72,11 @@ func TestQueuedTaskCostsAtMost32Bytes(t *testing.T) {
 		const tasks = 50_000
 		p := newFixed(t, 1)
 		g := occupy(t, p, 1)
-		before := liveHeap()
+		growth := heapGrowth()
 		for range tasks {
 			require.NoError(t, p.Execute(noop))
 		}
-		assert.LessOrEqual(t, liveHeap()-before, int64(32*tasks))
+		assert.LessOrEqual(t, growth(), int64(32*tasks))
 		g.open()
 		requireBalanced(t, p)
 	})
@@ -131,16 +101,16 @@ func TestFixedPoolRefusesOnlyAtSixteenMillionTasks(t *testing.T) {
 
 func TestMemoryFollowsTheTasksHeldNotTheCapacity(t *testing.T) {
 	eachQueue(t, builtInOf(holdingKinds), func(t *testing.T, kind queueKind) {
-		before := liveHeap()
+		growth := heapGrowth()
 		p, g := fullPool(t, queueKind{make: func(int) executor.Queue { return kind.make(1 << 30) }}, executor.Abort)
-		assert.Less(t, liveHeap()-before, int64(flat), "nearly empty")
+		assert.Less(t, growth(), int64(flat), "nearly empty")
 
 		for range bulk(40_000) {
 			require.NoError(t, p.ExecuteContext(t.Context(), func(context.Context) {}))
 		}
 		g.open()
 		synctest.Wait()
-		assert.Less(t, liveHeap()-before, int64(flat), "after a burst")
+		assert.Less(t, growth(), int64(flat), "after a burst")
 	})
 }
 
@@ -148,21 +118,21 @@ func TestCancelledTasksDoNotPileUpBehindABusyWorker(t *testing.T) {
 	eachQueue(t, holdingKinds, func(t *testing.T, kind queueKind) {
 		p, _ := saturatedPool(t, executor.Abort, kind.option(2))
 		require.NoError(t, p.Execute(noop))
-		before := liveHeap()
+		growth := heapGrowth()
 		for range bulk(20_000) {
 			f, err := executor.Submit(t.Context(), p, returning(1))
 			if err != nil || !f.Cancel() {
 				require.FailNow(t, "could not submit and cancel", "%v", err)
 			}
 		}
-		assert.Less(t, liveHeap()-before, int64(flat))
+		assert.Less(t, growth(), int64(flat))
 	})
 }
 
 func TestMemoryIsFlatWhenTasksShareALongLivedContext(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPool(t, 2, 2, withBound(256), executor.WithPolicy(executor.Block))
-		before := liveHeap()
+		growth := heapGrowth()
 		for n := range bulk(1_000_000) {
 			task := func(context.Context) {}
 			if n%8 == 0 {
@@ -173,14 +143,14 @@ func TestMemoryIsFlatWhenTasksShareALongLivedContext(t *testing.T) {
 			}
 		}
 		synctest.Wait()
-		assert.Less(t, liveHeap()-before, int64(flat))
+		assert.Less(t, growth(), int64(flat))
 	})
 }
 
 func TestMemoryIsFlatWhenEachTaskHasAContextOfItsOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newFixed(t, 1)
-		before := liveHeap()
+		growth := heapGrowth()
 		for range bulk(20_000) {
 			// Never cancelled, like a context whose owner has gone: the pool must not be what keeps it.
 			ctx, cancel := context.WithCancel(context.Background())
@@ -190,33 +160,30 @@ func TestMemoryIsFlatWhenEachTaskHasAContextOfItsOwn(t *testing.T) {
 			}
 		}
 		synctest.Wait()
-		assert.Less(t, liveHeap()-before, int64(flat))
+		assert.Less(t, growth(), int64(flat))
 	})
 }
 
 func TestMemoryIsFlatWhenATaskResubmitsItself(t *testing.T) {
-	taskValues := executor.WithHooks(executor.Hooks{TaskValues: func(executor.TaskInfo) context.Context {
-		return context.WithValue(context.Background(), contextKey("span"), 1)
-	}})
 	for name, tc := range map[string]struct {
 		opts               []executor.Option
 		pools, generations int
 	}{
 		"plain":             {nil, 1, bulk(1_000_000)},
 		"worker set-up":     {[]executor.Option{withWorkerIDs()}, 1, bulk(20_000)},
-		"task values":       {[]executor.Option{taskValues}, 1, bulk(20_000)},
-		"around some pools": {[]executor.Option{withWorkerIDs(), taskValues}, 3, bulk(20_000)},
+		"task values":       {[]executor.Option{withTaskValues()}, 1, bulk(20_000)},
+		"around some pools": {[]executor.Option{withWorkerIDs(), withTaskValues()}, 3, bulk(20_000)},
 	} {
 		bubble(t, name, func(t *testing.T) {
 			var pools []*executor.Pool
 			for range tc.pools {
 				pools = append(pools, newFixed(t, 1, tc.opts...))
 			}
-			before, left := liveHeap(), tc.generations
+			growth, left := heapGrowth(), tc.generations
 			var again func(context.Context)
 			again = func(ctx context.Context) {
 				if left--; left == 0 {
-					assert.Less(t, liveHeap()-before, int64(flat))
+					assert.Less(t, growth(), int64(flat))
 					assert.Equal(t, "r1", ctx.Value(requestKey))
 				} else if err := pools[left%tc.pools].ExecuteContext(ctx, again); err != nil {
 					t.Error(err)
@@ -229,132 +196,154 @@ func TestMemoryIsFlatWhenATaskResubmitsItself(t *testing.T) {
 	}
 }
 
-// tracked returns a task, and a way to ask whether anything still keeps its closure alive.
-func tracked(body func()) (task func(), alive func() bool) {
-	payload := new([64]byte)
-	ref := weak.Make(payload)
-	return func() { payload[0]++; body() }, func() bool { return ref.Value() != nil }
+func TestAMillionMembersPassInBoundedMemory(t *testing.T) {
+	for name, tc := range map[string]struct {
+		workers, capacity, limit, members int
+		in                                place
+	}{
+		"limit":                {2, executor.Unbounded, 256, 1_000_000, callers["from outside"]},
+		"bounded queue":        {2, 256, -1, 1_000_000, callers["from outside"]},
+		"from a task":          {2, executor.Unbounded, 2, 50_000, places["a task"]},
+		"from the only worker": {1, executor.Unbounded, 2, 50_000, places["a job"]},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s, n := newScheduler(t, tc.workers, withBound(tc.capacity)), bulk(tc.members)
+			g, growth := executor.NewGroup(s.Pool), heapGrowth()
+			g.SetLimit(tc.limit)
+			tc.in(t, s, func(ctx context.Context) {
+				if ctx.Done() == nil {
+					ctx = t.Context() // The pool then has a context to watch.
+				}
+				for range n {
+					g.Go(ctx, succeed)
+				}
+				assert.Less(t, growth(), int64(flat), "before Wait")
+				assert.NoError(t, g.Wait(ctx))
+				assert.EqualValues(t, n, s.Stats().Completed)
+			})
+		})
+	}
 }
 
-func TestNothingKeepsAnEndedTasksClosureAlive(t *testing.T) {
-	eachQueue(t, boundedKinds, func(t *testing.T, kind queueKind) {
-		policy := executor.Abort
-		p := newPool(t, 1, 1, kind.option(2), ignoreErrors(),
-			executor.WithPolicy(func(p *executor.Pool, task executor.Task) error { return policy(p, task) }))
-		var futures []*executor.Future[int]
-		probes := map[string]func() bool{}
-		track := func(fate string, body func()) (task func()) {
-			task, probes[fate] = tracked(body)
-			return task
+func TestAMillionItemsPassInBoundedMemory(t *testing.T) {
+	p, last, growth := newFixed(t, 2), bulk(1_000_000), heapGrowth()
+	next := 0
+	for n, err := range executor.Map(t.Context(), p, naturals(new(int)), 256, identity) {
+		if err != nil || n != next {
+			t.Fatalf("item %d is %d, %v", next, n, err)
 		}
-		keep := func(ctx context.Context, task func()) *executor.Future[int] {
-			f, err := executor.Submit(ctx, p, calling(task))
-			require.NoError(t, err)
-			futures = append(futures, f)
-			return f
+		if next++; n == last {
+			assert.Less(t, growth(), int64(flat), "inside the loop")
+			break
 		}
-		check := func() {
-			t.Helper()
-			synctest.Wait()
-			runtime.GC()
-			for fate, alive := range probes {
-				assert.False(t, alive(), "the closure of a task that %s", fate)
+	}
+	assert.Less(t, growth(), int64(flat))
+}
+
+func TestIdleKeysCostNoMemory(t *testing.T) {
+	for name, tc := range map[string]struct{ keys, atOnce int }{"a few at a time": {bulk(1_000_000), 256}, "all at once": {50_000, 50_000}} {
+		t.Run(name, func(t *testing.T) {
+			p, busy := newFixed(t, 1), newGate(t)
+			k, growth := executor.NewKeyed[int](p, tc.atOnce), heapGrowth()
+			require.NoError(t, p.Execute(busy.wait))
+			for key := range tc.keys {
+				if err := k.ExecuteContext(t.Context(), key, func(context.Context) {}); err != nil {
+					t.Fatal(err)
+				}
+				if key == tc.atOnce-1 {
+					busy.open()
+				}
 			}
-			clear(probes)
-		}
+			assert.EqualValues(t, tc.keys+1, requireBalanced(t, p).Completed)
+			assert.Less(t, growth(), int64(flat))
+			runtime.KeepAlive(k)
+		})
+	}
+}
 
-		require.NoError(t, p.Execute(track("was a worker's first", noop)))
-		check()
-		require.NoError(t, p.Execute(track("was an idle worker's last", noop)))
-		check()
-		keep(t.Context(), track("has a future", noop))
-		keep(t.Context(), track("panicked", explode))
-		check()
+func TestCancelledTimersCostNoMemory(t *testing.T) {
+	for name, tc := range map[string]struct{ timers, atOnce int }{"a few at a time": {bulk(1_000_000), 100}, "all at once": {50_000, 50_000}} {
+		t.Run(name, func(t *testing.T) {
+			s, growth := newScheduler(t, 1), heapGrowth()
+			scheduleOnce(t, s, time.Hour, succeed) // stays in front of the others
+			for range tc.timers / tc.atOnce {
+				jobs := make([]*executor.Job, tc.atOnce)
+				for i := range jobs {
+					var err error
+					if jobs[i], err = s.Schedule(t.Context(), 2*time.Hour, succeed); err != nil {
+						t.Fatal(err)
+					}
+				}
+				for _, job := range jobs {
+					job.Cancel()
+				}
+			}
+			assert.EqualValues(t, tc.timers, s.Stats().Canceled)
+			assert.Less(t, growth(), int64(flat))
+		})
+	}
+}
 
-		occupy(t, p, 1)
-		require.NoError(t, p.Execute(track("was evicted", noop)))
-		keep(t.Context(), track("was cancelled", noop)).Cancel()
-		timed, cancel := context.WithTimeout(t.Context(), time.Second)
-		defer cancel()
-		keep(timed, track("timed out", noop))
-		advance(time.Second)
-		require.NoError(t, p.Execute(noop))
-		require.Error(t, p.Execute(track("was refused", noop)))
-		policy = executor.Discard
-		keep(t.Context(), track("was discarded", noop))
-		policy = executor.CallerRuns
-		keep(t.Context(), track("ran on its caller", noop))
-		policy = executor.DiscardOldest
-		require.NoError(t, p.Execute(noop))
-		check()
-
-		keep(t.Context(), track("was handed back and let go", noop))
-		p.ShutdownNow()
-		check()
-		runtime.KeepAlive(futures)
+func TestLongLivedJobKeepsNothingOfItsRuns(t *testing.T) {
+	eachBubble(t, repeaters, func(t *testing.T, repeat repeater) {
+		const runs = 10_000
+		j, growth := startRepeating(t, repeat, succeed), heapGrowth()
+		advance(runs * time.Minute)
+		assert.EqualValues(t, runs, j.pool.Stats().Completed)
+		assert.Less(t, growth(), int64(flat))
 	})
 }
 
-func TestWaitingTasksDoNotKeepFinishedOnesThatSharedTheirContext(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s, err := executor.NewScheduled(1)
-		require.NoError(t, err)
-		stopAtEnd(t, s.Pool)
-		for range 200 {
-			_, err := executor.SubmitAfter(t.Context(), s, time.Hour, returning(1))
+func TestAbandonedHelpersLeaveNothingInThePool(t *testing.T) {
+	s := newScheduler(t, 1)
+	pending, err := executor.SubmitAfter(t.Context(), s, time.Hour, returning(0))
+	require.NoError(t, err)
+	settled, growth := submit(t, s.Pool, returning(0)), heapGrowth()
+	for range 5000 {
+		for _, c := range submittingComposers {
+			if err := c.run(t.Context(), s, succeed); err != nil {
+				t.Fatal(err)
+			}
+		}
+		executeKeyed(t, executor.NewKeyed[int](s.Pool, 1), 0, noop)
+		for _, err := range executor.AsCompleted(t.Context(), pending, settled) {
 			require.NoError(t, err)
+			break
 		}
-		var results []weak.Pointer[[64]byte]
-		for range 100 {
-			result, err := submitAndGet(t.Context(), s.Pool, returning(new([64]byte)))
-			require.NoError(t, err)
-			results = append(results, weak.Make(result))
-		}
-		synctest.Wait()
-		runtime.GC()
-		assert.Empty(t, slices.DeleteFunc(results, func(ref weak.Pointer[[64]byte]) bool { return ref.Value() == nil }))
-	})
+	}
+	requireBalanced(t, s.Pool)
+	assert.Less(t, growth(), int64(flat))
 }
 
-func TestTerminatedPoolIsNotKeptByTheContextsItWatched(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p, err := executor.New(0, 1)
-		require.NoError(t, err)
-		for range 5 {
-			require.NoError(t, p.ExecuteContext(t.Context(), func(ctx context.Context) { ctx.Done() }))
+// Each request submits one follow-up with a context derived from its own, while the next is under way.
+func TestOverlappingRequestsLeaveNoChainOfContexts(t *testing.T) {
+	p := newFixed(t, 4)
+	k, g := executor.NewKeyed[int](p, 100), executor.NewGroup(p)
+	for name, add := range map[string]func(context.Context, int, func(context.Context)){
+		"Keyed": func(ctx context.Context, key int, fn func(context.Context)) {
+			assert.NoError(t, k.ExecuteContext(ctx, key, fn))
+		},
+		"Group": func(ctx context.Context, _ int, fn func(context.Context)) {
+			g.Go(ctx, func(ctx context.Context) error { fn(ctx); return nil })
+		},
+	} {
+		growth := heapGrowth()
+		previous, followedUp := make(chan struct{}), make(chan struct{}, 1)
+		followedUp <- struct{}{}
+		for i := range 10_000 {
+			proceed := make(chan struct{})
+			add(context.Background(), i, func(ctx context.Context) {
+				<-proceed
+				add(context.WithoutCancel(ctx), -i-1, func(context.Context) { followedUp <- struct{}{} })
+			})
+			close(previous)
+			<-followedUp
+			previous = proceed
 		}
-		require.NoError(t, p.Close())
-		ref := weak.Make(p)
-		synctest.Wait()
-		runtime.GC()
-		assert.True(t, ref.Value() == nil)
-	})
-}
-
-func TestTerminatedPoolThatNeverHadAWorkerIsNotKeptByAContext(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s, err := executor.NewScheduled(1)
-		require.NoError(t, err)
-		job, err := s.Schedule(t.Context(), time.Hour, succeed)
-		require.NoError(t, err)
-		require.True(t, job.Cancel())
-		require.NoError(t, s.Close())
-		require.Zero(t, s.Stats().Largest)
-		ref := weak.Make(s.Pool)
-		advance(2 * time.Hour) // the runtime may keep a stopped timer until it is due
-		runtime.GC()
-		assert.True(t, ref.Value() == nil)
-	})
-}
-
-func TestUnclosedPoolIsNotKeptByAContextOnceItsWorkersRetire(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p, err := executor.New(0, 1, executor.WithKeepAlive(0))
-		require.NoError(t, err)
-		require.NoError(t, p.ExecuteContext(t.Context(), func(context.Context) {}))
-		ref := weak.Make(p)
-		synctest.Wait()
-		runtime.GC()
-		assert.True(t, ref.Value() == nil)
-	})
+		close(previous)
+		require.NoError(t, p.WaitIdle(t.Context()))
+		assert.Less(t, growth(), int64(512<<10), name)
+	}
+	runtime.KeepAlive(k)
+	runtime.KeepAlive(g)
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"log"
-	"log/slog"
 	"os"
 	"os/exec"
 	"runtime"
@@ -20,35 +18,6 @@ import (
 
 	"github.com/executor/executor"
 )
-
-func explode() { panic(errBoom) }
-
-// A mishap is a way for a function not to return, and the error it should become.
-type mishap struct {
-	name   string
-	happen func()
-	err    error
-}
-
-var mishaps = []mishap{{"panic", explode, errBoom}, {"Goexit", runtime.Goexit, executor.ErrGoexit}}
-
-func eachMishap(t *testing.T, test func(t *testing.T, m mishap)) {
-	t.Helper()
-	for _, m := range mishaps {
-		bubble(t, m.name, func(t *testing.T) { test(t, m) })
-	}
-}
-
-// assertReported checks that the handler was given exactly these errors, in this order.
-func assertReported(t *testing.T, errs *journal[error], want ...error) {
-	t.Helper()
-	got := errs.all()
-	if assert.Len(t, got, len(want)) {
-		for i := range want {
-			assert.ErrorIs(t, got[i], want[i])
-		}
-	}
-}
 
 func TestPanicBecomesAPanicError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -70,6 +39,15 @@ func TestPanicBecomesAPanicError(t *testing.T) {
 		assert.ErrorContains(t, err, "42")
 		assert.NoError(t, errors.Unwrap(err))
 
+		var recurse func(levels int)
+		recurse = func(levels int) {
+			if levels == 0 {
+				explode()
+			}
+			recurse(levels - 1)
+		}
+		assert.ErrorIs(t, panicOf(func() { recurse(1000) }), errBoom, "far from the task's first frame")
+
 		assert.ErrorAs(t, panicOf(func() { panic(nil) }), new(*runtime.PanicNilError))
 	})
 }
@@ -89,16 +67,6 @@ func TestPanicAndGoexitReachTheHandlerAndTheFuture(t *testing.T) {
 		assert.EqualValues(t, 4, s.Completed)
 		assert.EqualValues(t, 4, s.Panicked)
 	})
-}
-
-func TestReturnedErrorGoesOnlyToTheFuture(t *testing.T) {
-	handler, errs := collectErrors()
-	p := newFixed(t, 1, handler)
-	v, err := submit(t, p, func(context.Context) (int, error) { return 7, errBoom }).Get(t.Context())
-	assert.Equal(t, 7, v)
-	assert.Equal(t, errBoom, err)
-	assert.Empty(t, errs.all())
-	assert.Zero(t, p.Stats().Panicked)
 }
 
 func TestPoolKeepsItsCapacityAfterPanicAndGoexit(t *testing.T) {
@@ -128,18 +96,6 @@ func TestBacklogSurvivesPanicAndGoexitDuringShutdown(t *testing.T) {
 		assert.NoError(t, settledErr(t, last))
 		assert.EqualValues(t, 2, p.Stats().Panicked)
 	})
-}
-
-// survives reports whether fn returns rather than ending its goroutine.
-func survives(fn func()) (returned bool) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		fn()
-		returned = true
-	}()
-	<-done
-	return returned
 }
 
 func TestCallerRunsRecoversAPanicButNotGoexit(t *testing.T) {
@@ -182,19 +138,6 @@ func TestHandlerThatCallsGoexitLosesNoTask(t *testing.T) {
 	})
 }
 
-// captureDefaultLog diverts slog.Default for the length of the test.
-func captureDefaultLog(t *testing.T) *strings.Builder {
-	logger, output, flags := slog.Default(), log.Writer(), log.Flags()
-	t.Cleanup(func() {
-		slog.SetDefault(logger)
-		log.SetOutput(output)
-		log.SetFlags(flags)
-	})
-	logged := new(strings.Builder)
-	slog.SetDefault(slog.New(slog.NewTextHandler(logged, nil)))
-	return logged
-}
-
 func TestDefaultHandlerLogsThePanicWithItsStack(t *testing.T) {
 	p := newFixed(t, 1, executor.WithName("mailer"))
 	logged := captureDefaultLog(t)
@@ -217,11 +160,7 @@ func TestTypedNilErrorIsReportedLikeAnyOther(t *testing.T) {
 			<-submit(t, newFixed(t, 1, opts...), calling(func() { panic(typedNil) })).Done()
 		},
 		"job": func(t *testing.T, opts ...executor.Option) {
-			s, err := executor.NewScheduled(1, opts...)
-			require.NoError(t, err)
-			stopAtEnd(t, s.Pool)
-			_, err = s.Schedule(t.Context(), 0, func(context.Context) error { return typedNil })
-			require.NoError(t, err)
+			scheduleOnce(t, newScheduler(t, 1, opts...), 0, lasting(0, typedNil))
 		},
 		"set-up": func(t *testing.T, opts ...executor.Option) {
 			newFixed(t, 1, append(opts, withSetup(func(context.Context, int) error { return typedNil }))...).Prestart()

@@ -64,23 +64,6 @@ func TestGoexitInAPolicyLeavesThePoolSound(t *testing.T) {
 	})
 }
 
-// disposals are the ways in which a policy can deal with its task, and how often the task then runs.
-var disposals = map[string]struct {
-	dispose executor.Policy
-	runs    int32
-}{
-	"run":     {executor.CallerRuns, 1},
-	"discard": {executor.Discard, 0},
-	"evict":   {executor.DiscardOldest, 1},
-	"queue": {func(p *executor.Pool, t executor.Task) error {
-		if err := p.SetQueueCapacity(10); err != nil {
-			return err
-		}
-		return executor.Block(p, t)
-	}, 1},
-	"detach": {func(_ *executor.Pool, t executor.Task) error { t.Detach()(); return nil }, 1},
-}
-
 func TestPolicysFailureAfterDisposalGoesToTheHandler(t *testing.T) {
 	for name, tc := range disposals {
 		for failure, fail := range map[string]func(){"error": noop, "panic": explode} {

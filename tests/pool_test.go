@@ -11,19 +11,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/executor/executor"
 )
-
-// span lists the integers from first to last.
-func span(first, last int) []int {
-	var numbers []int
-	for n := first; n <= last; n++ {
-		numbers = append(numbers, n)
-	}
-	return numbers
-}
 
 func TestAdmissionGoesCoreThenQueueThenMaxThenPolicy(t *testing.T) {
 	eachQueue(t, boundedKinds, func(t *testing.T, kind queueKind) {
@@ -46,40 +36,6 @@ func TestAdmissionGoesCoreThenQueueThenMaxThenPolicy(t *testing.T) {
 		require.NoError(t, p.Close())
 		assert.ElementsMatch(t, span(1, 30), started.all())
 	})
-}
-
-func TestHundredTasksOfThreeSeconds(t *testing.T) {
-	for name, tc := range map[string]struct {
-		build   func() (*executor.Pool, error)
-		workers int
-		takes   time.Duration
-	}{
-		"cached": {func() (*executor.Pool, error) { return executor.NewCached() }, 100, 3 * time.Second},
-		"fixed":  {func() (*executor.Pool, error) { return executor.NewFixed(10) }, 10, 30 * time.Second},
-		"single": {func() (*executor.Pool, error) { return executor.NewSingle() }, 1, 300 * time.Second},
-	} {
-		bubble(t, name, func(t *testing.T) {
-			p, err := tc.build()
-			require.NoError(t, err)
-			start := time.Now()
-			for range 100 {
-				require.NoError(t, p.Execute(func() { time.Sleep(3 * time.Second) }))
-			}
-			require.NoError(t, p.Close())
-			assert.Equal(t, tc.takes, time.Since(start))
-			assert.Equal(t, tc.workers, p.Stats().Largest)
-			assert.EqualValues(t, 100, p.Stats().Completed)
-		})
-	}
-}
-
-func TestNewPoolHasNoGoroutine(t *testing.T) {
-	before := goleak.IgnoreCurrent()
-	p := newPool(t, 4, 8, executor.WithName("quiet"), executor.WithCoreTimeout())
-	newFixed(t, 4)
-	goleak.VerifyNone(t, before)
-	assert.Equal(t, executor.Stats{State: executor.StateRunning, Core: 4, Max: 8}, p.Stats())
-	assert.Equal(t, "quiet", p.Name())
 }
 
 func TestBelowCoreEachSubmissionStartsAWorker(t *testing.T) {

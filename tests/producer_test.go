@@ -9,51 +9,9 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/executor/executor"
 )
-
-// producingPlaces run a producer with the context of one place, and wait for it.
-var producingPlaces = map[string]func(*testing.T, *executor.ScheduledPool, func(context.Context)){
-	"a task": func(t *testing.T, s *executor.ScheduledPool, produce func(context.Context)) {
-		inTask(t, s.Pool, produce)
-	},
-	"a task of another pool": func(t *testing.T, _ *executor.ScheduledPool, produce func(context.Context)) {
-		inTask(t, newFixed(t, 1), produce)
-	},
-	"a member of another Group": func(t *testing.T, s *executor.ScheduledPool, produce func(context.Context)) {
-		require.NoError(t, viaGroup.run(t.Context(), s, func(ctx context.Context) error { produce(ctx); return nil }))
-	},
-	"a task of another Keyed": func(t *testing.T, s *executor.ScheduledPool, produce func(context.Context)) {
-		require.NoError(t, executor.NewKeyed[int](s.Pool, 1).ExecuteContext(t.Context(), 0, produce))
-		requireBalanced(t, s.Pool)
-	},
-	"a job": func(t *testing.T, s *executor.ScheduledPool, produce func(context.Context)) {
-		require.NoError(t, viaSchedule.run(t.Context(), s, func(ctx context.Context) error { produce(ctx); return nil }))
-	},
-	"a task that has returned": func(t *testing.T, s *executor.ScheduledPool, produce func(context.Context)) {
-		produce(context.WithoutCancel(returnedTaskContext(t.Context(), t, s.Pool)))
-	},
-}
-
-// A bound is a helper with a limit. Its function adds a task, and at most limit of those are unfinished on one worker.
-type bound struct {
-	limit int
-	make  func(*executor.Pool) (add func(context.Context, action))
-}
-
-var bounds = map[string]bound{
-	"Group": {2, func(p *executor.Pool) func(context.Context, action) {
-		g := executor.NewGroup(p)
-		g.SetLimit(2)
-		return func(ctx context.Context, fn action) { g.Go(ctx, fn) }
-	}},
-	"Keyed": {10 + 1, func(p *executor.Pool) func(context.Context, action) {
-		k := executor.NewKeyed[int](p, 10)
-		return func(ctx context.Context, fn action) { _ = k.ExecuteContext(ctx, 0, ignoring(fn)) }
-	}},
-}
 
 // flood adds many tasks, and checks that the producer is never further ahead of them than the limit.
 func flood(ctx context.Context, t *testing.T, add func(context.Context, action), limit int) (finished *atomic.Int32) {
@@ -73,11 +31,11 @@ const floodSize = 30
 func TestProducerIsHeldBackWhereverItRuns(t *testing.T) {
 	each(t, bounds, func(t *testing.T, b bound) {
 		each(t, union(smallPools, roomyPools), func(t *testing.T, kind poolKind) {
-			places := maps.Clone(producingPlaces)
+			usable := maps.Clone(places)
 			if kind.single {
-				delete(places, "a job")
+				delete(usable, "a job")
 			}
-			each(t, places, func(t *testing.T, in func(*testing.T, *executor.ScheduledPool, func(context.Context))) {
+			each(t, usable, func(t *testing.T, in place) {
 				eachBubble(t, wrappers, func(t *testing.T, wrap wrapper) {
 					s := kind.make(t, ignoreErrors())
 					in(t, s, func(ctx context.Context) {

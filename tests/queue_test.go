@@ -15,19 +15,6 @@ import (
 	"github.com/executor/executor"
 )
 
-// fill submits tasks until the pool refuses one, and says how many it took.
-func fill(t *testing.T, p *executor.Pool) int {
-	t.Helper()
-	for n := range 100_000 {
-		if err := p.Execute(noop); err != nil {
-			require.ErrorIs(t, err, executor.ErrSaturated)
-			return n
-		}
-	}
-	require.FailNow(t, "the pool refuses nothing")
-	return 0
-}
-
 func TestQueueCapacityIsExact(t *testing.T) {
 	eachQueue(t, boundedKinds, func(t *testing.T, kind queueKind) {
 		for _, capacity := range []int{0, 1, 2, 3, 63, 64, 65, 1025} {
@@ -121,8 +108,8 @@ func TestPriorityQueueServesHigherFirstAndTiesInOrder(t *testing.T) {
 	}
 }
 
-// looseTasks makes tasks that no queue holds, one of each given priority.
-func looseTasks(t *testing.T, priorities ...int) []executor.Task {
+// unqueuedTasks makes tasks that no queue holds, one of each given priority.
+func unqueuedTasks(t *testing.T, priorities ...int) []executor.Task {
 	t.Helper()
 	p := newFixed(t, 1)
 	occupy(t, p, 1)
@@ -141,7 +128,7 @@ func drain(q executor.Queue) (tasks []executor.Task) {
 
 func TestQueuesWorkOnTheirOwn(t *testing.T) {
 	eachQueue(t, boundedKinds, func(t *testing.T, kind queueKind) {
-		tasks := looseTasks(t, 0, 0, 0, 0)
+		tasks := unqueuedTasks(t, 0, 0, 0, 0)
 		q := kind.make(3)
 		assert.Empty(t, drain(q))
 		for _, task := range tasks[:3] {
@@ -162,7 +149,7 @@ func TestQueuesWorkOnTheirOwn(t *testing.T) {
 	})
 	bubble(t, "synchronous", func(t *testing.T) {
 		q := executor.NewSynchronousQueue()
-		assert.False(t, q.Offer(looseTasks(t, 0)[0]))
+		assert.False(t, q.Offer(unqueuedTasks(t, 0)[0]))
 		assert.Zero(t, q.Len())
 		assert.Empty(t, drain(q))
 	})
@@ -170,7 +157,7 @@ func TestQueuesWorkOnTheirOwn(t *testing.T) {
 
 func TestQueueThatAPoolOwnsOnlyAnswersLen(t *testing.T) {
 	eachQueue(t, builtInOf(holdingKinds), func(t *testing.T, kind queueKind) {
-		stranger := looseTasks(t, 0)[0]
+		stranger := unqueuedTasks(t, 0)[0]
 		q := kind.make(4)
 		p := newPool(t, 1, 1, executor.WithQueue(q))
 		g := occupy(t, p, 3)

@@ -15,42 +15,6 @@ import (
 	"github.com/executor/executor"
 )
 
-// saturatedPool has one worker, held by the gate, and an empty queue that by default has no room.
-func saturatedPool(t *testing.T, policy executor.Policy, opts ...executor.Option) (*executor.Pool, *gate) {
-	t.Helper()
-	p := newPool(t, 1, 1, append([]executor.Option{withBound(0), executor.WithPolicy(policy)}, opts...)...)
-	return p, occupy(t, p, 1)
-}
-
-// fullPool has one worker, held by the gate, and a full queue of the given kind.
-func fullPool(t *testing.T, kind queueKind, policy executor.Policy, opts ...executor.Option) (*executor.Pool, *gate) {
-	t.Helper()
-	p, g := saturatedPool(t, policy, append(opts, kind.option(2))...)
-	if kind.name != synchronousKind.name {
-		require.NoError(t, p.Execute(noop))
-		require.NoError(t, p.Execute(noop))
-	}
-	return p, g
-}
-
-func assertBlocked(t *testing.T, result <-chan error) {
-	t.Helper()
-	synctest.Wait()
-	assert.Empty(t, result, "the call has returned")
-}
-
-// returned is the result of a background call that must be over without the clock moving.
-func returned(t *testing.T, result <-chan error) error {
-	t.Helper()
-	synctest.Wait()
-	require.NotEmpty(t, result, "the call is still blocked")
-	return <-result
-}
-
-func executeInBackground(p *executor.Pool, fn func()) <-chan error {
-	return inBackground(func() error { return p.Execute(fn) })
-}
-
 func TestAbortRefusesEveryFormOfSubmission(t *testing.T) {
 	eachQueue(t, refusingKinds, func(t *testing.T, kind queueKind) {
 		p, g := fullPool(t, kind, executor.Abort)
@@ -63,17 +27,6 @@ func TestAbortRefusesEveryFormOfSubmission(t *testing.T) {
 		g.open()
 		assert.EqualValues(t, 3, requireBalanced(t, p).Rejected)
 		assert.NoError(t, p.Execute(noop))
-	})
-}
-
-func TestAbortNamesThePoolAndItsLoad(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := newPool(t, 13, 13, withBound(27), executor.WithName("uploads"))
-		occupy(t, p, 40)
-		err := p.Execute(noop)
-		for _, want := range []string{"uploads", "13", "27"} {
-			assert.ErrorContains(t, err, want)
-		}
 	})
 }
 
@@ -221,8 +174,8 @@ func TestDiscardOldestDropsTheNewTaskWhereThatMakesNoRoom(t *testing.T) {
 		})
 	})
 	bubble(t, "a queue that refuses this task", func(t *testing.T) {
-		picky := quirkyQueue{offer: func(q *sliceQueue, task executor.Task) bool { return task.Priority() == 0 && q.Offer(task) }}
-		p, g := saturatedPool(t, executor.DiscardOldest, picky.option(5))
+		selective := quirkyQueue{offer: func(q *sliceQueue, task executor.Task) bool { return task.Priority() == 0 && q.Offer(task) }}
+		p, g := saturatedPool(t, executor.DiscardOldest, selective.option(5))
 		occupy(t, p, 5).open()
 		assert.ErrorIs(t, settledErr(t, submit(t, p, calling(mustNotRun(t)), executor.Priority(1))), executor.ErrDiscarded)
 		assert.GreaterOrEqual(t, p.Stats().Queued, 4, "one submission does not empty the queue")
@@ -282,17 +235,6 @@ func TestBlockWithTheContextOfAReturnedTaskWaitsForAsLongAsTheRoot(t *testing.T)
 		_, err := executor.Submit(stale, p, calling(mustNotRun(t)))
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 		assert.Equal(t, time.Minute, time.Since(start))
-	})
-}
-
-func TestBlockEndsWhenTheSubmittingTaskIsInterrupted(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p, _ := saturatedPool(t, executor.Block)
-		ctx, submitter := runningTask(t.Context(), t, newFixed(t, 1))
-		submitted := inBackground(func() error { return p.ExecuteContext(ctx, func(context.Context) { mustNotRun(t)() }) })
-		assertBlocked(t, submitted)
-		submitter.Cancel()
-		assert.ErrorIs(t, returned(t, submitted), context.Canceled)
 	})
 }
 

@@ -16,26 +16,6 @@ import (
 	"github.com/executor/executor"
 )
 
-type payload = [64]byte
-
-// A tracker makes payloads, and tells how many of them something still keeps alive.
-type tracker struct {
-	made journal[weak.Pointer[payload]]
-}
-
-func (tr *tracker) payload() *payload {
-	p := new(payload)
-	tr.made.add(weak.Make(p))
-	return p
-}
-
-// alive needs a bubble.
-func (tr *tracker) alive() int {
-	synctest.Wait()
-	runtime.GC()
-	return len(slices.DeleteFunc(tr.made.all(), func(ref weak.Pointer[payload]) bool { return ref.Value() == nil }))
-}
-
 func TestSettledFutureAndEndedJobHoldNoContext(t *testing.T) {
 	submissions := map[string]func(context.Context, *executor.ScheduledPool) (interface{ Cancel() bool }, error){
 		"Submit": func(ctx context.Context, s *executor.ScheduledPool) (interface{ Cancel() bool }, error) {
@@ -84,31 +64,6 @@ func TestSettledFutureAndEndedJobHoldNoContext(t *testing.T) {
 	}
 }
 
-func TestFutureOfATaskThatRanHoldsItsResultAndNothingElse(t *testing.T) {
-	eachBubble(t, map[string]func(*testing.T, *executor.Pool, func(context.Context)){
-		"from outside": func(_ *testing.T, _ *executor.Pool, call func(context.Context)) { call(context.Background()) },
-		"from a task":  inTask,
-	}, func(t *testing.T, in func(*testing.T, *executor.Pool, func(context.Context))) {
-		p := newFixed(t, 1)
-		var values, results tracker
-		var kept []*executor.Future[*payload]
-		fn := func(ctx context.Context) (*payload, error) { ctx.Done(); return results.payload(), nil }
-		in(t, p, func(ctx context.Context) {
-			for range 5 {
-				ctx := context.WithValue(ctx, requestKey, values.payload())
-				f, err := executor.Submit(ctx, p, fn)
-				assert.NoError(t, errors.Join(err, errorOf(f.Get(ctx))))
-				futures, err := executor.InvokeAll(ctx, p, fn)
-				assert.NoError(t, err)
-				kept = append(kept, f, futures[0])
-			}
-		})
-		assert.Zero(t, values.alive())
-		assert.Equal(t, len(kept), results.alive())
-		runtime.KeepAlive(kept)
-	})
-}
-
 type payloadTask = func(context.Context) (*payload, error)
 
 // resultTakers run a task three times, and let go of the results.
@@ -125,9 +80,8 @@ var resultTakers = map[string]func(context.Context, *executor.Pool, payloadTask)
 		_, _ = executor.InvokeAny(ctx, p, fn, fn, fn)
 	},
 	"Map": func(ctx context.Context, p *executor.Pool, fn payloadTask) {
-		for range executor.Map(ctx, p, slices.Values([]payloadTask{fn, fn, fn}), 3, func(ctx context.Context, fn payloadTask) (*payload, error) { return fn(ctx) }) {
-			break
-		}
+		results := executor.Map(ctx, p, slices.Values(span(1, 3)), 3, func(ctx context.Context, _ int) (*payload, error) { return fn(ctx) })
+		results(func(*payload, error) bool { return false }) // One result is yielded, and two are left behind.
 	},
 }
 
@@ -169,5 +123,159 @@ func TestTaskThatResubmitsItselfKeepsNoEarlierResult(t *testing.T) {
 		submit(t, p, again)
 		assert.Zero(t, results.alive())
 		assert.EqualValues(t, 1, last.arrived.Load())
+	})
+}
+
+func TestFutureOfATaskThatRanHoldsItsResultAndNothingElse(t *testing.T) {
+	eachBubble(t, callers, func(t *testing.T, in place) {
+		s := newScheduler(t, 1)
+		var values, results tracker
+		var kept []*executor.Future[*payload]
+		fn := func(ctx context.Context) (*payload, error) { ctx.Done(); return results.payload(), nil }
+		in(t, s, func(ctx context.Context) {
+			for range 5 {
+				ctx := context.WithValue(ctx, requestKey, values.payload())
+				f, err := executor.Submit(ctx, s.Pool, fn)
+				assert.NoError(t, errors.Join(err, errorOf(f.Get(ctx))))
+				futures, err := executor.InvokeAll(ctx, s.Pool, fn)
+				assert.NoError(t, err)
+				kept = append(kept, f, futures[0])
+			}
+		})
+		assert.Zero(t, values.alive())
+		assert.Equal(t, len(kept), results.alive())
+		runtime.KeepAlive(kept)
+	})
+}
+
+func TestEndedJobLetsGoOfItsFunction(t *testing.T) {
+	each(t, union(repeaters, oneShot), func(t *testing.T, schedule repeater) {
+		eachBubble(t, map[string]time.Duration{"before a run": 0, "after a run": time.Minute}, func(t *testing.T, wait time.Duration) {
+			var closures tracker
+			j := startRepeating(t, schedule, acting(closures.closure(noop)))
+			advance(wait)
+			j.job.Cancel()
+			assert.Zero(t, closures.alive())
+			runtime.KeepAlive(j)
+		})
+	})
+}
+
+func TestNothingKeepsAnEndedTasksClosureAlive(t *testing.T) {
+	eachQueue(t, boundedKinds, func(t *testing.T, kind queueKind) {
+		policy := executor.Abort
+		p := newPool(t, 1, 1, kind.option(2), ignoreErrors(),
+			executor.WithPolicy(func(p *executor.Pool, task executor.Task) error { return policy(p, task) }))
+		var futures []*executor.Future[int]
+		probes := map[string]*tracker{}
+		track := func(fate string, body func()) func() {
+			probes[fate] = new(tracker)
+			return probes[fate].closure(body)
+		}
+		keep := func(ctx context.Context, task func()) *executor.Future[int] {
+			f, err := executor.Submit(ctx, p, calling(task))
+			require.NoError(t, err)
+			futures = append(futures, f)
+			return f
+		}
+		check := func() {
+			t.Helper()
+			for fate, probe := range probes {
+				assert.Zero(t, probe.alive(), "the closure of a task that %s", fate)
+			}
+			clear(probes)
+		}
+
+		require.NoError(t, p.Execute(track("was a worker's first", noop)))
+		check()
+		require.NoError(t, p.Execute(track("was an idle worker's last", noop)))
+		check()
+		keep(t.Context(), track("has a future", noop))
+		keep(t.Context(), track("panicked", explode))
+		check()
+
+		occupy(t, p, 1)
+		require.NoError(t, p.Execute(track("was evicted", noop)))
+		keep(t.Context(), track("was cancelled", noop)).Cancel()
+		timed, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		keep(timed, track("timed out", noop))
+		advance(time.Second)
+		require.NoError(t, p.Execute(noop))
+		require.Error(t, p.Execute(track("was refused", noop)))
+		policy = executor.Discard
+		keep(t.Context(), track("was discarded", noop))
+		policy = executor.CallerRuns
+		keep(t.Context(), track("ran on its caller", noop))
+		policy = executor.DiscardOldest
+		require.NoError(t, p.Execute(noop))
+		check()
+
+		keep(t.Context(), track("was handed back and let go", noop))
+		p.ShutdownNow()
+		check()
+		runtime.KeepAlive(futures)
+	})
+}
+
+func TestWaitingTasksDoNotKeepFinishedOnesThatSharedTheirContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScheduler(t, 1)
+		for range 200 {
+			require.NoError(t, errorOf(executor.SubmitAfter(t.Context(), s, time.Hour, returning(1))))
+		}
+		var held tracker
+		for range 100 {
+			// A task that has ended holds no result, so only its context shows whether the task itself is kept.
+			ctx := context.WithValue(t.Context(), requestKey, held.payload())
+			require.NoError(t, errorOf(submitAndGet(ctx, s.Pool, returning(held.payload()))))
+		}
+		assert.Zero(t, held.alive())
+	})
+}
+
+// assertCollected checks that nothing keeps a pool alive. It needs a bubble.
+func assertCollected(t *testing.T, p weak.Pointer[executor.Pool]) {
+	t.Helper()
+	synctest.Wait()
+	runtime.GC()
+	assert.True(t, p.Value() == nil, "the pool is still alive")
+}
+
+func TestTerminatedPoolIsNotKeptByTheContextsItWatched(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, err := executor.New(0, 1)
+		require.NoError(t, err)
+		for range 5 {
+			require.NoError(t, p.ExecuteContext(t.Context(), func(ctx context.Context) { ctx.Done() }))
+		}
+		require.NoError(t, p.Close())
+		assertCollected(t, weak.Make(p))
+	})
+}
+
+func TestTerminatedPoolThatNeverHadAWorkerIsNotKeptByAContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, err := executor.NewScheduled(1)
+		require.NoError(t, err)
+		job, err := s.Schedule(t.Context(), time.Hour, succeed)
+		require.NoError(t, err)
+		require.True(t, job.Cancel())
+		require.NoError(t, s.Close())
+		require.Zero(t, s.Stats().Largest)
+		advance(2 * time.Hour) // the runtime may keep a stopped timer until it is due
+		assertCollected(t, weak.Make(s.Pool))
+	})
+}
+
+func TestUnclosedPoolIsNotKeptByAContextOnceItsWorkersRetire(t *testing.T) {
+	eachBubble(t, map[string]int{"queued": 1, "handed to a worker": 0}, func(t *testing.T, capacity int) {
+		for _, takes := range []time.Duration{0, time.Second} {
+			p, err := executor.New(0, 1, executor.WithKeepAlive(0), withBound(capacity))
+			require.NoError(t, err)
+			require.NoError(t, p.ExecuteContext(t.Context(), ignoring(lasting(takes, nil))))
+			time.Sleep(takes)
+			assertCollected(t, weak.Make(p))
+		}
 	})
 }

@@ -16,20 +16,6 @@ import (
 	"github.com/executor/executor"
 )
 
-func scheduleOnce(t *testing.T, s *executor.ScheduledPool, delay time.Duration, fn action) *executor.Job {
-	t.Helper()
-	job, err := s.Schedule(context.Background(), delay, fn)
-	require.NoError(t, err)
-	return job
-}
-
-// endedErr returns the error of a job that must have ended already.
-func endedErr(t *testing.T, job *executor.Job) error {
-	t.Helper()
-	require.True(t, isClosed(job.Done()), "the job has not ended")
-	return job.Err()
-}
-
 func TestDelayedTaskStartsWhenDueAndNotBefore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newScheduler(t, 1)
@@ -280,19 +266,32 @@ func TestShutdownNowHandsBackDelayedTasksLast(t *testing.T) {
 func TestTaskWaitingForADelayedTaskDoesNotStartItEarly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, elapsed := newScheduler(t, 1), startClock()
-		asTask(t, s.Pool, func(ctx context.Context) error {
+		inTask(t, s.Pool, func(ctx context.Context) {
 			var futures []*executor.Future[int]
 			for _, delay := range []time.Duration{time.Hour, time.Minute, time.Second} {
 				f, err := executor.SubmitAfter(ctx, s, delay, calling(func() { assert.Equal(t, delay, elapsed()) }))
-				if err != nil {
-					return err
-				}
+				assert.NoError(t, err)
 				futures = append(futures, f)
 			}
 			_, err := futures[2].Get(ctx)
 			_, errs := completions(ctx, futures...)
 			assert.Equal(t, []error{nil, nil, nil}, errs)
-			return err
+			assert.NoError(t, err)
 		})
+	})
+}
+
+func TestCrowdOfTasksDueTogetherStartsOnTimeAndInOrder(t *testing.T) {
+	eachQueue(t, builtInOf(allKinds), func(t *testing.T, kind queueKind) {
+		const tasks = 2000
+		s, elapsed := newScheduler(t, 1, kind.option(4)), startClock()
+		var order journal[int]
+		for _, n := range span(1, tasks) {
+			scheduleOnce(t, s, time.Second, acting(order.adding(n)))
+		}
+		time.Sleep(time.Second) // WaitIdle then races with the alarm, and must count the tasks as due.
+		assert.EqualValues(t, tasks, requireBalanced(t, s.Pool).Completed)
+		assert.Equal(t, time.Second, elapsed())
+		assert.Equal(t, span(1, tasks), order.all())
 	})
 }

@@ -16,33 +16,15 @@ import (
 	"github.com/executor/executor"
 )
 
-const workerKey contextKey = "worker"
-
-// withSetup runs prepare as the worker set-up, and shows the worker's id under workerKey.
-func withSetup(prepare func(ctx context.Context, id int) error) executor.Option {
-	return executor.WithWorkerSetup(func(ctx context.Context, id int) (context.Context, func(), error) {
-		if err := prepare(ctx, id); err != nil {
-			return nil, nil, err
-		}
-		return context.WithValue(ctx, workerKey, id), nil, nil
-	})
-}
-
 func withCleanup(cleanup func()) executor.Option {
 	return executor.WithWorkerSetup(func(ctx context.Context, _ int) (context.Context, func(), error) {
 		return ctx, cleanup, nil
 	})
 }
 
-func withWorkerIDs() executor.Option {
-	return withSetup(func(context.Context, int) error { return nil })
-}
-
 func withBrokenSetup() executor.Option {
 	return withSetup(func(context.Context, int) error { return errBoom })
 }
-
-func workerID(ctx context.Context) (any, error) { return ctx.Value(workerKey), nil }
 
 func TestSetupAndCleanupRunOnTheWorkersGoroutine(t *testing.T) {
 	eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {
@@ -74,48 +56,6 @@ func TestWorkerIDsCountUpFromZero(t *testing.T) {
 		advance(time.Hour)
 		assert.Equal(t, 3, valueOf(t, submit(t, p, workerID)))
 	})
-}
-
-func TestSetupValuesComeBeforeTheSubmitters(t *testing.T) {
-	p := newFixed(t, 1, withWorkerIDs())
-	ctx := context.WithValue(context.WithValue(t.Context(), workerKey, "submitter's"), requestKey, "r1")
-	f, err := executor.Submit(ctx, p, func(ctx context.Context) ([]any, error) {
-		return []any{ctx.Value(workerKey), ctx.Value(requestKey)}, nil
-	})
-	require.NoError(t, err)
-	assert.Equal(t, []any{0, "r1"}, valueOf(t, f))
-}
-
-func TestSetupValuesStayWithTheirWorker(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		p := newFixed(t, 2, withWorkerIDs())
-		parent := submit(t, p, func(ctx context.Context) (any, error) {
-			child, err := executor.Submit(ctx, p, workerID)
-			if err != nil {
-				return nil, err
-			}
-			return child.Get(t.Context())
-		})
-		assert.Equal(t, 1, valueOf(t, parent), "the child sees its own worker")
-	})
-}
-
-func TestSetupContextLendsOnlyItsValues(t *testing.T) {
-	for name, returned := range map[string]context.Context{"ended": endedContext(), "nil": nil} {
-		bubble(t, name, func(t *testing.T) {
-			p := newFixed(t, 1, executor.WithWorkerSetup(func(context.Context, int) (context.Context, func(), error) {
-				return returned, nil, nil
-			}))
-			ctx, cancel := context.WithCancelCause(context.WithValue(t.Context(), requestKey, "r1"))
-			taskCtx, _ := runningTask(ctx, t, p)
-			assert.NoError(t, taskCtx.Err())
-			assert.NoError(t, context.Cause(taskCtx))
-			assert.Equal(t, "r1", taskCtx.Value(requestKey))
-			cancel(errBoom)
-			synctest.Wait()
-			assert.Equal(t, errBoom, context.Cause(taskCtx))
-		})
-	}
 }
 
 func TestCleanupRunsWhenAWorkerRetires(t *testing.T) {
@@ -323,9 +263,8 @@ func TestShutdownCancelsOneTaskForEachFailedSetup(t *testing.T) {
 }
 
 func TestShutdownEndsAPoolWhoseSetupNeverSucceeds(t *testing.T) {
-	failures := append([]mishap{{"error", noop, errBoom}}, mishaps...)
 	eachQueue(t, holdingKinds, func(t *testing.T, kind queueKind) {
-		for _, m := range failures {
+		for _, m := range setupFailures {
 			p := newPool(t, 3, 3, kind.option(8), ignoreErrors(),
 				withSetup(func(context.Context, int) error { m.happen(); return errBoom }))
 			for range 7 {

@@ -13,55 +13,8 @@ import (
 	"github.com/executor/executor"
 )
 
-// A connection is what a worker's set-up provides. Its uses are unguarded, so the race detector sees any sharing.
-type connection struct {
-	id        int
-	goroutine string
-	inUse     bool
-}
-
-// A connector is a worker set-up that opens a connection for each worker.
-type connector struct {
-	opened, closed journal[int]
-	// These are called with the worker's id, if they are set.
-	dial   func(ctx context.Context, id int) error
-	hangUp func(id int)
-}
-
-func (c *connector) option(t *testing.T) executor.Option {
-	return executor.WithWorkerSetup(func(ctx context.Context, id int) (context.Context, func(), error) {
-		if c.dial != nil {
-			if err := c.dial(ctx, id); err != nil {
-				return nil, nil, err
-			}
-		}
-		c.opened.add(id)
-		conn := &connection{id: id, goroutine: goroutineID()}
-		return context.WithValue(ctx, workerKey, conn), func() {
-			assert.Equal(t, conn.goroutine, goroutineID(), "the goroutine of the cleanup")
-			if c.closed.add(id); c.hangUp != nil {
-				c.hangUp(id)
-			}
-		}, nil
-	})
-}
-
-// querying uses its worker's connection for a second, and records the connection's id.
-func querying(t *testing.T, ids *journal[int]) action {
-	return func(ctx context.Context) error {
-		conn := ctx.Value(workerKey).(*connection)
-		assert.Equal(t, conn.goroutine, goroutineID(), "the goroutine of a task on connection %d", conn.id)
-		assert.False(t, conn.inUse, "two tasks are using connection %d", conn.id)
-		conn.inUse = true
-		ids.add(conn.id)
-		time.Sleep(time.Second)
-		conn.inUse = false
-		return nil
-	}
-}
-
-// failing makes the set-up of one worker fail in the given way, a number of times.
-func failing(worker, times int, m mishap) func(context.Context, int) error {
+// failingSetup makes the set-up of one worker fail in the given way, a number of times.
+func failingSetup(worker, times int, m mishap) func(context.Context, int) error {
 	return func(_ context.Context, id int) error {
 		if id != worker || times == 0 {
 			return nil
@@ -71,9 +24,6 @@ func failing(worker, times int, m mishap) func(context.Context, int) error {
 		return errBoom
 	}
 }
-
-// setupFailures are the ways in which a function that returns errBoom can end.
-var setupFailures = map[string]mishap{"error": {"error", noop, errBoom}, "panic": mishaps[0], "Goexit": mishaps[1]}
 
 func TestWaitOnAnotherGoroutineGetsAWorkerWithASetupOfItsOwn(t *testing.T) {
 	each(t, wrappers, func(t *testing.T, wrap wrapper) {
@@ -171,24 +121,20 @@ func TestWaitRunsATaskWhoseWorkerFailsToSetUp(t *testing.T) {
 			})
 			assert.Equal(t, []int{0}, ids.all())
 			assert.Equal(t, time.Minute+time.Second, elapsed().Truncate(time.Second))
-			advance(time.Second)
-			s.ShutdownNow()
-			advance(time.Hour)
+			advance(time.Second) // The next try is under way, and ends before the pool must have.
 		})
 	})
 }
 
 func TestWaitThatMayEndSoonGivesTheWorkersASecondBeforeAnExtraSetup(t *testing.T) {
-	each(t, map[string]struct {
+	type timing struct {
 		otherBusyFor, startsAt time.Duration
 		connection             int
-	}{
+	}
+	each(t, map[string]timing{
 		"a worker comes free": {time.Second - 1, time.Second - 1, 0},
 		"none does":           {time.Hour, time.Second, 2},
-	}, func(t *testing.T, tc struct {
-		otherBusyFor, startsAt time.Duration
-		connection             int
-	}) {
+	}, func(t *testing.T, tc timing) {
 		eachBubble(t, only(waiters, "AsCompleted", "Group.Go"), func(t *testing.T, start waiter) {
 			var db connector
 			var ids journal[int]
@@ -239,7 +185,7 @@ func lendElsewhere(t *testing.T, p *executor.Pool, patience time.Duration, fn ac
 func TestExtraWorkersSetupIsRetriedWithBackOff(t *testing.T) {
 	eachBubble(t, setupFailures, func(t *testing.T, m mishap) {
 		handler, errs := collectErrors()
-		db, elapsed := connector{dial: failing(1, 2, m)}, startClock()
+		db, elapsed := connector{dial: failingSetup(1, 2, m)}, startClock()
 		var ids journal[int]
 		_, result := lendElsewhere(t, newFixed(t, 1, db.option(t), handler), time.Hour, querying(t, &ids))
 		assert.NoError(t, <-result)
@@ -251,7 +197,7 @@ func TestExtraWorkersSetupIsRetriedWithBackOff(t *testing.T) {
 
 func TestExtraWorkersFailureAfterShutdownCancelsItsTask(t *testing.T) {
 	eachBubble(t, setupFailures, func(t *testing.T, m mishap) {
-		db := connector{dial: failing(1, -1, m)}
+		db := connector{dial: failingSetup(1, -1, m)}
 		p := newFixed(t, 1, db.option(t), ignoreErrors())
 		_, result := lendElsewhere(t, p, time.Hour, acting(mustNotRun(t)))
 		advance(time.Minute)

@@ -100,3 +100,23 @@ func TestHelpersAndThePoolMeetAtANarrowSeam(t *testing.T) {
 		t.Errorf("the helpers use %d private names of the pool, want 1 to 20: %v", len(names), names)
 	}
 }
+
+// A goroutine that yields goes behind every other that can run, which takes milliseconds in a busy process.
+// Only ShutdownNow has to wait for another goroutine's turn.
+func TestNothingYieldsItsProcessor(t *testing.T) {
+	for _, file := range librarySource(t, "../*.go", "../internal/*/*.go") {
+		ast.Inspect(file, func(n ast.Node) bool {
+			switch n := n.(type) {
+			case *ast.File:
+				return n.Name.Name != "jitter"
+			case *ast.FuncDecl:
+				return n.Name.Name != "takeAllLocked"
+			case *ast.Ident:
+				if n.Name == "Gosched" {
+					t.Errorf("%v: the library yields", positions.Position(n.Pos()))
+				}
+			}
+			return true
+		})
+	}
+}

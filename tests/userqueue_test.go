@@ -13,48 +13,6 @@ import (
 	"github.com/executor/executor"
 )
 
-// quirkyQueue is a sliceQueue with some of its methods replaced.
-type quirkyQueue struct {
-	sliceQueue
-	offer  func(*sliceQueue, executor.Task) bool
-	poll   func(*sliceQueue) (executor.Task, bool)
-	remove func(*sliceQueue, executor.Task) bool
-	length func(*sliceQueue) int
-}
-
-func (q *quirkyQueue) Offer(t executor.Task) bool {
-	if q.offer != nil {
-		return q.offer(&q.sliceQueue, t)
-	}
-	return q.sliceQueue.Offer(t)
-}
-
-func (q *quirkyQueue) Poll() (executor.Task, bool) {
-	if q.poll != nil {
-		return q.poll(&q.sliceQueue)
-	}
-	return q.sliceQueue.Poll()
-}
-
-func (q *quirkyQueue) Remove(t executor.Task) bool {
-	if q.remove != nil {
-		return q.remove(&q.sliceQueue, t)
-	}
-	return q.sliceQueue.Remove(t)
-}
-
-func (q *quirkyQueue) Len() int {
-	if q.length != nil && len(q.tasks) > 0 { // the constructor turns down a queue that is faulty while empty
-		return q.length(&q.sliceQueue)
-	}
-	return q.sliceQueue.Len()
-}
-
-func (q quirkyQueue) option(capacity int) executor.Option {
-	q.capacity = capacity
-	return executor.WithQueue(&q)
-}
-
 func TestUsersQueueDecidesTheOrder(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		stack := quirkyQueue{poll: func(q *sliceQueue) (executor.Task, bool) {
@@ -78,10 +36,10 @@ func TestUsersQueueDecidesTheOrder(t *testing.T) {
 
 func TestUsersQueueMayRefuseByTask(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		picky := quirkyQueue{offer: func(q *sliceQueue, task executor.Task) bool {
+		selective := quirkyQueue{offer: func(q *sliceQueue, task executor.Task) bool {
 			return task.Priority() > 0 && q.Offer(task)
 		}}
-		p := newPool(t, 1, 1, picky.option(4))
+		p := newPool(t, 1, 1, selective.option(4))
 		occupy(t, p, 1)
 		assert.ErrorIs(t, p.Execute(mustNotRun(t)), executor.ErrSaturated)
 		assert.NoError(t, p.Execute(noop, executor.Priority(1)))
@@ -90,8 +48,8 @@ func TestUsersQueueMayRefuseByTask(t *testing.T) {
 
 func TestBlockedTaskThatAUsersQueueRefusesHoldsUpNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		picky := quirkyQueue{offer: func(q *sliceQueue, task executor.Task) bool { return task.Priority() == 0 && q.Offer(task) }}
-		p, g := saturatedPool(t, executor.Block, picky.option(1))
+		selective := quirkyQueue{offer: func(q *sliceQueue, task executor.Task) bool { return task.Priority() == 0 && q.Offer(task) }}
+		p, g := saturatedPool(t, executor.Block, selective.option(1))
 		queued := submit(t, p, calling(mustNotRun(t)))
 		unwelcome := inBackground(func() error { return p.Execute(noop, executor.Priority(1)) })
 		assertBlocked(t, unwelcome)
@@ -109,8 +67,7 @@ func TestBlockedSubmittersCostAUsersQueueAFewOffersEach(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const submitters = 400
 		offers := 0
-		counting := quirkyQueue{offer: func(q *sliceQueue, task executor.Task) bool { offers++; return q.Offer(task) }}
-		p, g := saturatedPool(t, executor.Block, counting.option(4))
+		p, g := saturatedPool(t, executor.Block, countingOffers(&offers, 4))
 		for range submitters {
 			executeInBackground(p, func() { time.Sleep(time.Second) })
 		}

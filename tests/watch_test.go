@@ -3,7 +3,6 @@ package tests
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -85,133 +84,110 @@ func TestWaitReturnsAtOnceForATaskWhoseContextHasEnded(t *testing.T) {
 	})
 }
 
-// A recycledContext is a web framework's, which serves the next request once this one is over.
-// So whoever is woken by its Done channel finds that its Err is nil.
-type recycledContext struct {
-	context.Context
-	done atomic.Pointer[chan struct{}]
-	errs atomic.Int32
-}
-
-// recycle returns a context with the values of ctx that ends after d. With renew, it then has a new Done channel.
-func recycle(ctx context.Context, d time.Duration, renew bool) *recycledContext {
-	c, first, second := &recycledContext{Context: context.WithoutCancel(ctx)}, make(chan struct{}), make(chan struct{})
-	c.done.Store(&first)
-	time.AfterFunc(d, func() {
-		if renew {
-			c.done.Store(&second)
-		}
-		close(first)
-	})
-	return c
-}
-
-func (c *recycledContext) Done() <-chan struct{} { return *c.done.Load() }
-
-var errSpinning = errors.New("the caller keeps asking a context that has ended")
-
-// Err stops a caller that spins, since that would stop the fake clock and hang the test.
-func (c *recycledContext) Err() error {
-	if c.errs.Add(1) > 1000 {
-		return errSpinning
-	}
-	return nil
-}
-
-var renewals = map[string]bool{"same channel": false, "new channel": true}
-
-func TestTaskWhoseContextIsRecycledWhileItWaitsFails(t *testing.T) {
-	each(t, renewals, func(t *testing.T, renew bool) {
-		eachComposer(t, allComposers, func(t *testing.T, c composer) {
-			s, seen := watchedScheduler(t)
-			busy, elapsed := occupy(t, s.Pool, 1), startClock()
-			assert.ErrorIs(t, c.run(recycle(t.Context(), time.Minute, renew), s, acting(mustNotRun(t))), context.Canceled)
-			assert.Equal(t, time.Minute, elapsed())
-			synctest.Wait()
-			assertReported(t, &seen.dropped, context.Canceled)
-			busy.open()
-			assert.EqualValues(t, 1, requireBalanced(t, s.Pool).Canceled)
-		})
-		eachBubble(t, waiters, func(t *testing.T, start waiter) {
-			p := newFixed(t, 1)
-			occupy(t, p, 1)
-			assert.Equal(t, context.Canceled, start(recycle(t.Context(), time.Minute, renew), p, acting(mustNotRun(t)))(t.Context()))
-		})
-		eachRepeater(t, func(t *testing.T, repeat repeater) {
-			job, err := repeat(recycle(t.Context(), time.Second, renew), newScheduler(t, 1), acting(mustNotRun(t)))
+func TestASlowDroppedHookKeepsNoOtherTaskInItsPlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hook := make(chan struct{})
+		defer close(hook)
+		p := newFixed(t, 1, executor.WithHooks(executor.Hooks{Dropped: func(executor.TaskInfo) { <-hook }}))
+		occupy(t, p, 1)
+		ctx, cancel := context.WithCancel(t.Context())
+		for range 10 {
+			_, err := executor.Submit(ctx, p, returning(0))
 			require.NoError(t, err)
-			advance(time.Second)
-			assert.Equal(t, context.Canceled, endedErr(t, job))
-		})
+		}
+		cancel()
+		synctest.Wait()
+		assert.Zero(t, p.Stats().Queued)
 	})
 }
 
-func TestRunningTaskSeesItsRecycledContextEndForGood(t *testing.T) {
-	eachBubble(t, renewals, func(t *testing.T, renew bool) {
-		ctx, _ := runningTask(recycle(t.Context(), time.Minute, renew), t, newFixed(t, 1))
-		derived := within(ctx, t, time.Hour)
-		advance(time.Minute)
-		assert.Equal(t, context.Canceled, ctx.Err())
-		assert.Equal(t, context.Canceled, derived.Err())
+func TestWaitingTaskWhoseContextEndsFreesItsPlace(t *testing.T) {
+	eachQueue(t, boundedKinds, func(t *testing.T, kind queueKind) {
+		p, g := saturatedPool(t, executor.Abort, kind.option(4))
+		shared, cancel := context.WithCancel(t.Context())
+		timed, stop := context.WithTimeout(t.Context(), time.Second)
+		defer stop()
+		var futures []*executor.Future[int]
+		for _, ctx := range []context.Context{shared, timed, context.WithValue(shared, requestKey, "r1")} {
+			f, err := executor.Submit(ctx, p, calling(mustNotRun(t)))
+			require.NoError(t, err)
+			futures = append(futures, f)
+		}
+		survivor := submit(t, p, returning(7))
+
+		cancel()
+		synctest.Wait()
+		assert.Equal(t, 2, fill(t, p))
+		assert.Equal(t, context.Canceled, settledErr(t, futures[0]))
+		assert.Equal(t, context.Canceled, settledErr(t, futures[2]))
+		advance(time.Second)
+		assert.Equal(t, 1, fill(t, p))
+		assert.Equal(t, context.DeadlineExceeded, settledErr(t, futures[1]))
+
+		g.open()
+		assert.Equal(t, 7, valueOf(t, survivor))
+		assert.EqualValues(t, 3, requireBalanced(t, p).Canceled)
 	})
 }
 
-func TestWaitWhoseContextIsRecycledFails(t *testing.T) {
-	each(t, renewals, func(t *testing.T, renew bool) {
-		eachBubble(t, waiters, func(t *testing.T, start waiter) {
-			p := newFixed(t, 1)
-			occupy(t, p, 1)
-			assert.Equal(t, context.Canceled, start(t.Context(), p, succeed)(recycle(t.Context(), time.Minute, renew)))
-		})
-		eachBubble(t, map[string]func(*executor.Pool, context.Context) error{
-			"WaitIdle": (*executor.Pool).WaitIdle, "AwaitTermination": (*executor.Pool).AwaitTermination, "Shutdown": (*executor.Pool).Shutdown,
-		}, func(t *testing.T, wait func(*executor.Pool, context.Context) error) {
-			p := newFixed(t, 1)
-			occupy(t, p, 1)
-			assert.Equal(t, context.Canceled, wait(p, recycle(t.Context(), time.Minute, renew)))
-		})
-		eachBubble(t, only(producers, "Block", "Keyed"), func(t *testing.T, produce producer) {
-			p := newFixed(t, 1, blocking()...)
-			busy, add := occupy(t, p, 1), produce(p)
-			require.NoError(t, add(t.Context(), succeed))
-			assert.Equal(t, context.Canceled, add(recycle(t.Context(), time.Minute, renew), acting(mustNotRun(t))))
-			busy.open()
-			assert.EqualValues(t, 2, requireBalanced(t, p).Accepted)
-		})
+func TestTaskNeverStartsAfterItsContextHasEnded(t *testing.T) {
+	eachQueue(t, holdingKinds, func(t *testing.T, kind queueKind) {
+		p := newPool(t, 1, 1, kind.option(2), ignoreErrors())
+		for range 50 {
+			ctx, cancel := context.WithCancel(t.Context())
+			g := newGate(t)
+			// The worker reaches the second task before any watcher of the context has run.
+			require.NoError(t, p.Execute(func() { g.wait(); cancel() }))
+			require.NoError(t, p.ExecuteContext(ctx, func(context.Context) { mustNotRun(t)() }))
+			g.open()
+			requireBalanced(t, p)
+		}
+		assert.EqualValues(t, 50, p.Stats().Canceled)
 	})
 }
 
-func TestWaitInATaskWhoseContextIsRecycledFails(t *testing.T) {
-	each(t, renewals, func(t *testing.T, renew bool) {
-		each(t, union(smallPools, roomyPools), func(t *testing.T, kind poolKind) {
-			eachBubble(t, waiters, func(t *testing.T, start waiter) {
-				s, elapsed := kind.make(t), startClock()
-				occupy(t, s.Pool, min(kind.workers-1, 1))
-				inTask(t, s.Pool, func(ctx context.Context) {
-					partial := func(ctx context.Context) error { _ = windingDown(0)(ctx); return nil }
-					assert.Equal(t, context.Canceled, start(ctx, s.Pool, partial)(recycle(ctx, time.Minute, renew)))
-					assert.Equal(t, time.Minute, elapsed())
-				})
-			})
+func TestContextIsWatchedAgainAfterItsEarlierTasksHaveRun(t *testing.T) {
+	eachQueue(t, holdingKinds, func(t *testing.T, kind queueKind) {
+		p := newPool(t, 1, 1, kind.option(2))
+		ctx, cancel := context.WithCancel(t.Context())
+		for range 3 {
+			returnedTaskContext(ctx, t, p)
+			synctest.Wait()
+		}
+		occupy(t, p, 1)
+		f, err := executor.Submit(ctx, p, calling(mustNotRun(t)))
+		require.NoError(t, err)
+		cancel()
+		synctest.Wait()
+		assert.Zero(t, p.Stats().Queued)
+		assert.Equal(t, context.Canceled, settledErr(t, f))
+	})
+}
+
+func TestFirstCancelledTaskWithoutAFutureIsReported(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		handler, errs := collectErrors()
+		p := newFixed(t, 1, handler)
+		occupy(t, p, 1)
+		cancelWhileWaiting := func(enqueue func(context.Context) error) {
+			ctx, cancel := context.WithCancel(t.Context())
+			require.NoError(t, enqueue(ctx))
+			cancel()
+			synctest.Wait()
+		}
+
+		cancelWhileWaiting(func(ctx context.Context) error {
+			_, err := executor.Submit(ctx, p, returning(1))
+			return err
 		})
-	})
-}
+		assert.Empty(t, errs.all(), "a future tells its own story")
 
-func TestWaitWhoseContextIsRecycledWhileAnExtraWorkerSetsUpFails(t *testing.T) {
-	eachBubble(t, renewals, func(t *testing.T, renew bool) {
-		db := connector{dial: func(_ context.Context, id int) error { time.Sleep(time.Duration(min(id, 1)) * time.Hour); return nil }}
-		p, elapsed := newFixed(t, 1, db.option(t)), startClock()
-		ctx, _ := runningTask(t.Context(), t, p)
-		assert.Equal(t, context.Canceled, waiters["Get"](ctx, p, succeed)(recycle(ctx, time.Minute, renew)))
-		assert.Equal(t, time.Minute, elapsed())
-		advance(time.Hour)
-	})
-}
-
-func TestMapWhoseInputStopsWithARecycledContextFails(t *testing.T) {
-	eachBubble(t, renewals, func(t *testing.T, renew bool) {
-		ctx := recycle(t.Context(), time.Minute, renew)
-		_, err := drainMap(t, executor.Map(ctx, newFixed(t, 1), func(func(int) bool) { <-ctx.Done() }, 1, identity))
-		assert.Equal(t, context.Canceled, err)
+		for range 3 {
+			cancelWhileWaiting(func(ctx context.Context) error { return p.ExecuteContext(ctx, func(context.Context) {}) })
+		}
+		require.Len(t, errs.all(), 1)
+		assert.ErrorIs(t, errs.all()[0], context.Canceled)
+		assert.ErrorContains(t, errs.all()[0], "context.WithoutCancel")
+		assert.EqualValues(t, 4, p.Stats().Canceled)
 	})
 }

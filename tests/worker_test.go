@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"context"
 	"math"
-	"runtime"
 	"runtime/pprof"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -17,30 +15,6 @@ import (
 
 	"github.com/executor/executor"
 )
-
-// goroutineID tells goroutines apart by the header of their stack trace.
-func goroutineID() string {
-	header := make([]byte, 64)
-	return strings.Fields(string(header[:runtime.Stack(header, false)]))[1]
-}
-
-// grownPool has max workers, all of which went idle just now.
-func grownPool(t *testing.T, coreSize, maxSize int, opts ...executor.Option) *executor.Pool {
-	t.Helper()
-	p := newPool(t, coreSize, maxSize, append(opts, executor.WithGrowFirst())...)
-	occupy(t, p, maxSize).open()
-	synctest.Wait()
-	return p
-}
-
-// assertRetirement checks that the worker count goes from before to after in exactly d.
-func assertRetirement(t *testing.T, p *executor.Pool, d time.Duration, before, after int) {
-	t.Helper()
-	advance(d - 1)
-	assert.Equal(t, before, p.Stats().Workers, "just before %v", d)
-	advance(1)
-	assert.Equal(t, after, p.Stats().Workers, "at %v", d)
-}
 
 func TestWorkersAboveCoreRetireAfterTheKeepAlive(t *testing.T) {
 	eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {

@@ -3,12 +3,12 @@ package tests
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -17,73 +17,152 @@ import (
 	"github.com/executor/executor"
 )
 
+// eachRace runs a race several times for every queue and policy, on pools whose workers come and go.
+func eachRace(t *testing.T, rounds int, race func(t *testing.T, l *ledger, round int)) {
+	for name, policy := range builtInPolicies {
+		t.Run(name, func(t *testing.T) {
+			eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {
+				for round := range max(scaled(rounds), 2) {
+					opts := []executor.Option{kind.option(3), executor.WithPolicy(policy), ignoreErrors()}
+					if round%2 == 0 {
+						opts = append(opts, executor.WithKeepAlive(0), executor.WithCoreTimeout())
+					}
+					if round%5 == 4 {
+						opts = append(opts, executor.WithGrowFirst())
+					}
+					if round%7 == 3 {
+						opts = append(opts, withWorkerIDs(), new(hookLog).option())
+					}
+					race(t, newLedger(newPool(t, round%3, 3, opts...), 120), round)
+				}
+			})
+		})
+	}
+}
+
+func TestSubmissionRacesWithRetirement(t *testing.T) {
+	eachRace(t, 10, func(t *testing.T, l *ledger, _ int) {
+		l.submitAll(t, 4)
+		assert.Zero(t, l.audit(t).Canceled)
+	})
+}
+
+func TestSubmissionRacesWithCancellation(t *testing.T) {
+	eachRace(t, 10, func(t *testing.T, l *ledger, _ int) {
+		l.meddle = true
+		l.submitAll(t, 4)
+		l.audit(t)
+	})
+}
+
+func TestSubmissionRacesWithShutdown(t *testing.T) {
+	eachRace(t, 20, func(t *testing.T, l *ledger, round int) {
+		l.meddle = round%4 == 1
+		var atTermination executor.Stats
+		l.interruptAt(t, round*13, func() {
+			assert.NoError(t, l.pool.Close())
+			atTermination = l.pool.Stats()
+		})
+		assert.Equal(t, atTermination.Completed, l.audit(t).Completed, "a task ran after termination")
+	})
+}
+
+func TestSubmissionRacesWithShutdownNow(t *testing.T) {
+	eachRace(t, 20, func(t *testing.T, l *ledger, round int) {
+		l.meddle = round%4 == 1
+		l.interruptAt(t, round*13, func() {
+			var rivals sync.WaitGroup
+			rivals.Go(l.stop)
+			l.stop()
+			rivals.Wait()
+		})
+		require.NoError(t, l.pool.AwaitTermination(t.Context()))
+		if s := l.audit(t); !l.meddle {
+			assert.EqualValues(t, l.handedBack.Load(), s.Canceled)
+		}
+	})
+}
+
+func TestSubmissionRacesWithTuning(t *testing.T) {
+	eachRace(t, 10, func(t *testing.T, l *ledger, _ int) {
+		l.meddle = true
+		l.onEntry = func(n int) {
+			switch n % 12 {
+			case 0:
+				assert.NoError(t, l.pool.Resize(n%5, n%5+1))
+			case 3:
+				_ = l.pool.SetQueueCapacity(n % 7) // a user's queue refuses
+			case 6:
+				assert.NoError(t, l.pool.SetKeepAlive(time.Duration(n%24/12)))
+			case 9:
+				l.pool.Prestart()
+			}
+		}
+		l.submitAll(t, 4)
+		assert.LessOrEqual(t, l.audit(t).Largest, 5)
+	})
+}
+
+func TestLongBacklogRacesWithCancellation(t *testing.T) {
+	eachQueue(t, builtInOf(holdingKinds), func(t *testing.T, kind queueKind) {
+		l := newLedger(newPool(t, 2, 2, kind.option(2000), executor.WithPolicy(executor.Block), ignoreErrors()), bulk(60_000))
+		l.meddle = true
+		l.submitAll(t, 16)
+		l.audit(t)
+	})
+}
+
+func TestStatsStaySaneUnderLoad(t *testing.T) {
+	eachRace(t, 4, func(t *testing.T, l *ledger, _ int) {
+		l.meddle = true
+		l.onEntry = func(int) { l.watchStats(t, 1) }
+		l.submitAll(t, 4)
+		l.audit(t)
+	})
+}
+
 // raceRounds runs many short rounds in which the callers race with each other, with their
 // contexts and with the end of the pool. The fake clock turns a lost wake-up into a failure.
-// Once the pool has ended, its counts must agree with the ledger of runs.
 func raceRounds(t *testing.T, round func(t *testing.T, r *raceRound)) {
 	for seed := range uint64(scaled(300)) {
-		synctest.Test(t, func(t *testing.T) {
+		bubble(t, fmt.Sprint("seed ", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			kind := allKinds[random.IntN(len(allKinds))]
-			r := &raceRound{
-				s:      newScheduler(t, 1+random.IntN(3), kind.option(1+random.IntN(4)), executor.WithPolicy(executor.Block), ignoreErrors()),
-				random: random,
-				cue:    make(chan struct{}),
-				cueAt:  1 + random.Int32N(40),
-			}
-			var cancel context.CancelFunc
-			r.ctx, cancel = context.WithCancel(t.Context())
+			s := newScheduler(t, 1+random.IntN(3), kind.option(1+random.IntN(4)), executor.WithPolicy(executor.Block), ignoreErrors())
+			ctx, cancel := context.WithCancel(t.Context())
 			defer cancel()
-			end := []func(){noop, cancel, func() { beginShutdown(r.s.Pool) }, func() { r.s.ShutdownNow() }}[seed%4]
+			r := &raceRound{ledger: newLedger(s.Pool, 0), s: s, ctx: ctx, random: random}
+			cue, cueAt := newGate(t), 1+random.IntN(40)
+			r.onRun = func(number int) {
+				if number == cueAt {
+					cue.open()
+				}
+				runtime.Gosched()
+			}
+			end := []func(){noop, cancel, func() { beginShutdown(s.Pool) }, func() { s.ShutdownNow() }}[seed%4]
 			r.callers.Go(func() {
 				select {
-				case <-r.cue:
+				case <-cue.opened:
 				case <-time.After(time.Second):
 				}
 				end()
 			})
 
-			r.callers.Go(func() { watchTotals(t, r.s.Pool) })
+			r.callers.Go(func() { r.watchStats(t, 50) })
 			round(t, r)
 			r.callers.Wait()
-			require.NoError(t, r.s.Close())
-			stats := requireBalanced(t, r.s.Pool)
-			assert.EqualValues(t, r.runs.Load(), stats.Completed, "seed %d", seed)
-			assert.Zero(t, stats.Queued+stats.Delayed+stats.Blocked, "seed %d: %+v", seed, stats)
+			require.NoError(t, s.Close())
+			r.audit(t)
 		})
 	}
 }
 
-// watchTotals reads Stats for a while, as tasks move between a helper and the pool.
-func watchTotals(t *testing.T, p *executor.Pool) {
-	var before executor.Stats
-	for range 50 {
-		now := p.Stats()
-		if now.Accepted < before.Accepted || now.Completed < before.Completed || now.Canceled < before.Canceled ||
-			min(now.Queued, now.Delayed, now.Blocked) < 0 {
-			t.Errorf("Stats went from %+v to %+v", before, now)
-		}
-		before = now
-		runtime.Gosched()
-	}
-}
-
 type raceRound struct {
+	*ledger
 	s       *executor.ScheduledPool
 	ctx     context.Context
-	random  *rand.Rand // for the test's own goroutine
+	random  *rand.Rand // This is for the test's own goroutine.
 	callers sync.WaitGroup
-	runs    atomic.Int32
-	cue     chan struct{} // closed by run number cueAt
-	cueAt   int32
-}
-
-// ran enters a run in the ledger.
-func (r *raceRound) ran() {
-	if r.runs.Add(1) == r.cueAt {
-		close(r.cue)
-	}
-	runtime.Gosched()
 }
 
 func TestComposersRaceWithTheEndOfThePool(t *testing.T) {

@@ -13,24 +13,6 @@ import (
 	"github.com/executor/executor"
 )
 
-// endings records how the pool says that its tasks ended.
-type endings struct{ ran, dropped, handled journal[error] }
-
-func watchedScheduler(t *testing.T, opts ...executor.Option) (*executor.ScheduledPool, *endings) {
-	e := new(endings)
-	return newScheduler(t, 1, append(opts, executor.WithErrorHandler(e.handled.add), executor.WithHooks(executor.Hooks{
-		AfterExecute: func(info executor.TaskInfo) { e.ran.add(info.Err) },
-		Dropped:      func(info executor.TaskInfo) { e.dropped.add(info.Err) },
-	}))...), e
-}
-
-func assertOnlyError(t *testing.T, errs *journal[error], want error) {
-	t.Helper()
-	if got := errs.all(); assert.Len(t, got, 1) {
-		assert.ErrorIs(t, got[0], want)
-	}
-}
-
 func TestComposedTaskIsATaskOfThePool(t *testing.T) {
 	eachComposer(t, allComposers, func(t *testing.T, c composer) {
 		s, seen := watchedScheduler(t)
@@ -46,7 +28,7 @@ func TestComposedTaskIsATaskOfThePool(t *testing.T) {
 		got, _ := own.Deadline()
 		assert.Equal(t, want, got)
 		assert.Error(t, own.Err(), "a task's context ends when it returns")
-		assert.Equal(t, []error{nil}, seen.ran.all())
+		assertReported(t, errorsIn(&seen.after), nil)
 		assert.EqualValues(t, 1, s.Stats().Completed)
 		assert.EqualValues(t, 1, requireBalanced(t, s.Pool).Accepted)
 	})
@@ -56,9 +38,9 @@ func TestComposedTaskFails(t *testing.T) {
 	eachComposer(t, allComposers, func(t *testing.T, c composer) {
 		s, seen := watchedScheduler(t)
 		assert.ErrorIs(t, c.run(t.Context(), s, lasting(0, errBoom)), errBoom)
-		assertOnlyError(t, &seen.ran, errBoom)
+		assertReported(t, errorsIn(&seen.after), errBoom)
 		if c.name == viaSchedule.name {
-			assertOnlyError(t, &seen.handled, errBoom)
+			assertReported(t, &seen.handled, errBoom)
 		} else {
 			assert.Empty(t, seen.handled.all(), "the caller has the error")
 		}
@@ -73,7 +55,7 @@ func TestComposedTaskPanics(t *testing.T) {
 		require.ErrorAs(t, c.run(t.Context(), s, func(context.Context) error { panic(errBoom) }), &panicked)
 		assert.Equal(t, errBoom, panicked.Value)
 		assert.Contains(t, string(panicked.Stack), "TestComposedTaskPanics")
-		assertOnlyError(t, &seen.handled, panicked)
+		assertReported(t, &seen.handled, panicked)
 		assert.EqualValues(t, 1, requireBalanced(t, s.Pool).Panicked)
 		assert.NoError(t, c.run(t.Context(), s, succeed))
 	})
@@ -83,7 +65,7 @@ func TestComposedTaskCallsGoexit(t *testing.T) {
 	eachComposer(t, allComposers, func(t *testing.T, c composer) {
 		s, seen := watchedScheduler(t)
 		assert.ErrorIs(t, c.run(t.Context(), s, acting(runtime.Goexit)), executor.ErrGoexit)
-		assertOnlyError(t, &seen.handled, executor.ErrGoexit)
+		assertReported(t, &seen.handled, executor.ErrGoexit)
 		assert.EqualValues(t, 1, requireBalanced(t, s.Pool).Panicked)
 		assert.NoError(t, c.run(t.Context(), s, succeed))
 	})
@@ -157,7 +139,7 @@ func TestShutdownNowHandsBackComposedTask(t *testing.T) {
 		advance(time.Second)
 		left := s.ShutdownNow()
 		assert.ErrorIs(t, <-result, executor.ErrStopped)
-		assertOnlyError(t, &seen.dropped, executor.ErrStopped)
+		assertReported(t, errorsIn(&seen.dropped), executor.ErrStopped)
 		busy.open()
 		require.NoError(t, s.Close())
 		assert.Zero(t, runs)
@@ -242,7 +224,7 @@ func TestDiscardOldestIsAnErrorToComposers(t *testing.T) {
 		advance(time.Second)
 		require.NoError(t, s.Execute(noop))
 		assert.ErrorIs(t, <-result, executor.ErrDiscarded)
-		assertOnlyError(t, &seen.dropped, executor.ErrDiscarded)
+		assertReported(t, errorsIn(&seen.dropped), executor.ErrDiscarded)
 		busy.open()
 		assert.EqualValues(t, 1, requireBalanced(t, s.Pool).Discarded)
 	})

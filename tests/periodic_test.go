@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"runtime"
-	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -14,47 +13,6 @@ import (
 
 	"github.com/executor/executor"
 )
-
-type calendarFunc func(time.Time) time.Time
-
-func (f calendarFunc) Next(after time.Time) time.Time { return f(after) }
-
-// onTheMinute is the calendar of the cron line "* * * * *". The fake clock starts on a whole minute.
-var onTheMinute = calendarFunc(func(after time.Time) time.Time { return after.Truncate(time.Minute).Add(time.Minute) })
-
-// A repeater schedules a job that first runs in a minute, and then about once a minute.
-type repeater func(context.Context, *executor.ScheduledPool, action) (*executor.Job, error)
-
-var repeaters = map[string]repeater{
-	"fixed rate": func(ctx context.Context, s *executor.ScheduledPool, fn action) (*executor.Job, error) {
-		return s.ScheduleAtFixedRate(ctx, time.Minute, time.Minute, fn)
-	},
-	"fixed delay": func(ctx context.Context, s *executor.ScheduledPool, fn action) (*executor.Job, error) {
-		return s.ScheduleWithFixedDelay(ctx, time.Minute, time.Minute, fn)
-	},
-	"calendar": func(ctx context.Context, s *executor.ScheduledPool, fn action) (*executor.Job, error) {
-		return s.ScheduleOn(ctx, onTheMinute, fn)
-	},
-}
-
-func eachRepeater(t *testing.T, test func(t *testing.T, repeat repeater)) {
-	t.Helper()
-	for name, repeat := range repeaters {
-		bubble(t, name, func(t *testing.T) { test(t, repeat) })
-	}
-}
-
-// timedRuns returns a job whose first runs take the given numbers of seconds, and the second at which each run starts.
-func timedRuns(seconds ...int) (action, *journal[int]) {
-	starts, elapsed := new(journal[int]), startClock()
-	return acting(func() {
-		starts.add(int(elapsed() / time.Second))
-		if len(seconds) > 0 {
-			time.Sleep(time.Duration(seconds[0]) * time.Second)
-			seconds = seconds[1:]
-		}
-	}), starts
-}
 
 func TestPeriodicJobStartTimes(t *testing.T) {
 	for name, tc := range map[string]struct {
@@ -92,7 +50,7 @@ func TestFixedRateSkipsRunsMissedForWantOfAWorker(t *testing.T) {
 }
 
 func TestPeriodicJobGoesOnAfterAFailure(t *testing.T) {
-	eachRepeater(t, func(t *testing.T, repeat repeater) {
+	eachBubble(t, repeaters, func(t *testing.T, repeat repeater) {
 		s, seen := watchedScheduler(t)
 		runs := []action{lasting(0, errBoom), func(context.Context) error { panic(assert.AnError) }, acting(runtime.Goexit), context.Context.Err}
 		job, err := repeat(t.Context(), s, func(ctx context.Context) error {
@@ -117,37 +75,11 @@ func TestPeriodicJobGoesOnAfterAFailure(t *testing.T) {
 	})
 }
 
-type jobUnderTest struct {
-	pool   *executor.Pool
-	job    *executor.Job
-	cancel context.CancelFunc
-}
-
-var jobEndings = map[string]struct {
-	end        func(*testing.T, jobUnderTest)
-	want       error
-	interrupts bool
-}{
-	"Cancel":      {func(t *testing.T, j jobUnderTest) { assert.True(t, j.job.Cancel()) }, context.Canceled, true},
-	"context":     {func(_ *testing.T, j jobUnderTest) { j.cancel() }, context.Canceled, true},
-	"Shutdown":    {func(_ *testing.T, j jobUnderTest) { beginShutdown(j.pool) }, executor.ErrShutdown, false},
-	"ShutdownNow": {func(_ *testing.T, j jobUnderTest) { j.pool.ShutdownNow() }, executor.ErrStopped, true},
-}
-
-func startRepeating(t *testing.T, repeat repeater, fn action) jobUnderTest {
-	s := newScheduler(t, 1)
-	ctx, cancel := context.WithCancel(t.Context())
-	t.Cleanup(cancel)
-	job, err := repeat(ctx, s, fn)
-	require.NoError(t, err)
-	return jobUnderTest{s.Pool, job, cancel}
-}
-
 func TestPeriodicJobEndsBetweenRuns(t *testing.T) {
 	for name, tc := range jobEndings {
 		for state, wait := range map[string]time.Duration{"before its time": time.Second, "when due": time.Hour} {
 			t.Run(name+" "+state, func(t *testing.T) {
-				eachRepeater(t, func(t *testing.T, repeat repeater) {
+				eachBubble(t, repeaters, func(t *testing.T, repeat repeater) {
 					fn, starts := timedRuns()
 					j := startRepeating(t, repeat, fn)
 					advance(time.Minute)
@@ -174,7 +106,7 @@ func TestPeriodicJobEndsBetweenRuns(t *testing.T) {
 func TestPeriodicJobEndsDuringARun(t *testing.T) {
 	for name, tc := range jobEndings {
 		t.Run(name, func(t *testing.T) {
-			eachRepeater(t, func(t *testing.T, repeat repeater) {
+			eachBubble(t, repeaters, func(t *testing.T, repeat repeater) {
 				var interrupted journal[bool]
 				j := startRepeating(t, repeat, func(ctx context.Context) error {
 					time.Sleep(time.Second)
@@ -196,7 +128,7 @@ func TestPeriodicJobEndsDuringARun(t *testing.T) {
 }
 
 func TestPeriodicJobCancelsItself(t *testing.T) {
-	eachRepeater(t, func(t *testing.T, repeat repeater) {
+	eachBubble(t, repeaters, func(t *testing.T, repeat repeater) {
 		self := make(chan *executor.Job, 1)
 		j := startRepeating(t, repeat, acting(func() {
 			job := <-self
@@ -211,7 +143,7 @@ func TestPeriodicJobCancelsItself(t *testing.T) {
 }
 
 func TestPeriodicJobFollowsTheContextOfTheTaskThatScheduledIt(t *testing.T) {
-	eachRepeater(t, func(t *testing.T, repeat repeater) {
+	eachBubble(t, repeaters, func(t *testing.T, repeat repeater) {
 		s := newScheduler(t, 1)
 		fn, starts := timedRuns()
 		parent, err := executor.Submit(endingAfter(t, 150*time.Second), s.Pool, func(ctx context.Context) (*executor.Job, error) {
@@ -225,7 +157,7 @@ func TestPeriodicJobFollowsTheContextOfTheTaskThatScheduledIt(t *testing.T) {
 }
 
 func TestPeriodicJobIsRefused(t *testing.T) {
-	eachRepeater(t, func(t *testing.T, repeat repeater) {
+	eachBubble(t, repeaters, func(t *testing.T, repeat repeater) {
 		s := newScheduler(t, 1)
 		_, err := repeat(endedContext(), s, succeed)
 		assert.ErrorIs(t, err, context.Canceled)
@@ -247,99 +179,6 @@ func TestJobThatIsAlwaysBehindSharesItsWorker(t *testing.T) {
 	})
 }
 
-// timetable is a calendar of the given seconds from now, after which it answers the zero time.
-func timetable(seconds ...time.Duration) executor.Calendar {
-	start := time.Now()
-	return calendarFunc(func(after time.Time) time.Time {
-		i := slices.IndexFunc(seconds, func(n time.Duration) bool { return start.Add(n * time.Second).After(after) })
-		if i < 0 {
-			return time.Time{}
-		}
-		return start.Add(seconds[i] * time.Second)
-	})
-}
-
-func TestCalendarJobEndsAtTheZeroTime(t *testing.T) {
-	for _, times := range [][]time.Duration{nil, {5}, {5, 7, 30}} {
-		synctest.Test(t, func(t *testing.T) {
-			s, elapsed := newScheduler(t, 1, ignoreErrors()), startClock()
-			var starts journal[time.Duration]
-			job, err := s.ScheduleOn(t.Context(), timetable(times...), func(context.Context) error {
-				starts.add(elapsed() / time.Second)
-				return errBoom
-			})
-			require.NoError(t, err)
-			<-job.Done()
-			assert.NoError(t, job.Err())
-			assert.False(t, job.Cancel())
-			assert.Equal(t, times, starts.all())
-			assert.EqualValues(t, len(times), requireBalanced(t, s.Pool).Accepted)
-		})
-	}
-}
-
-func TestCalendarJobNeverRunsTwiceForOneTime(t *testing.T) {
-	bubble(t, "a calendar that answers the time it is asked about", func(t *testing.T) {
-		inclusive := calendarFunc(func(after time.Time) time.Time { return onTheMinute(after.Add(-time.Nanosecond)) })
-		advance(time.Second)
-		fn, starts := timedRuns()
-		_, err := newScheduler(t, 1).ScheduleOn(t.Context(), inclusive, fn)
-		require.NoError(t, err)
-		advance(3 * time.Minute)
-		assert.Equal(t, []int{59, 119, 179}, starts.all())
-	})
-	bubble(t, "a calendar that is stuck", func(t *testing.T) {
-		only := time.Now().Add(time.Minute)
-		fn, starts := timedRuns()
-		job, err := newScheduler(t, 1, ignoreErrors()).ScheduleOn(t.Context(), calendarFunc(func(time.Time) time.Time { return only }), fn)
-		require.NoError(t, err)
-		<-job.Done()
-		assert.ErrorIs(t, job.Err(), executor.ErrInvalid)
-		assert.Equal(t, []int{60}, starts.all())
-	})
-}
-
-func TestCalendarThatPanicsEndsOnlyItsJob(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s, seen := watchedScheduler(t)
-		job, err := s.ScheduleOn(t.Context(), calendarFunc(func(after time.Time) time.Time {
-			if s.Stats().Accepted > 0 {
-				panic(errBoom)
-			}
-			return onTheMinute(after)
-		}), succeed)
-		require.NoError(t, err)
-		<-job.Done()
-		assert.ErrorIs(t, job.Err(), errBoom)
-		assert.NoError(t, viaSchedule.run(t.Context(), s, succeed))
-		assertOnlyError(t, &seen.handled, errBoom)
-	})
-}
-
-func TestPeriodicJobEndsWhileItsCalendarIsAsked(t *testing.T) {
-	// The calendar is asked between one run and the next, when there is no run to cancel.
-	for name, tc := range jobEndings {
-		bubble(t, name, func(t *testing.T) {
-			self := make(chan jobUnderTest, 1)
-			fn, starts := timedRuns()
-			j := startRepeating(t, func(ctx context.Context, s *executor.ScheduledPool, fn action) (*executor.Job, error) {
-				return s.ScheduleOn(ctx, calendarFunc(func(after time.Time) time.Time {
-					if len(starts.all()) > 0 {
-						tc.end(t, <-self)
-					}
-					return onTheMinute(after)
-				}), fn)
-			}, fn)
-			self <- j
-			advance(time.Minute)
-			assert.ErrorIs(t, endedErr(t, j.job), tc.want)
-			advance(time.Hour)
-			assert.Equal(t, []int{60}, starts.all())
-			assert.Zero(t, requireBalanced(t, j.pool).Delayed)
-		})
-	}
-}
-
 func TestLateFixedRateRunWaitsFromTheLastTimeItMissed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var waits journal[time.Duration]
@@ -351,11 +190,6 @@ func TestLateFixedRateRunWaitsFromTheLastTimeItMissed(t *testing.T) {
 		assert.Equal(t, []time.Duration{0, 20 * time.Second, 0}, waits.all())
 	})
 }
-
-// oneShot schedules a job that runs once, in a minute.
-var oneShot = map[string]repeater{"one-shot": func(ctx context.Context, s *executor.ScheduledPool, fn action) (*executor.Job, error) {
-	return s.Schedule(ctx, time.Minute, fn)
-}}
 
 func TestOrderlyStopOfAJobReportsNothing(t *testing.T) {
 	stops := map[string]func(jobUnderTest){
