@@ -89,10 +89,13 @@ func TestCancellingATaskCancelsWhatItSubmitted(t *testing.T) {
 				var ended journal[error]
 				child := recording(&ended, windingDown(0))
 				cancel(t, s, func(ctx context.Context) error {
-					assert.NoError(t, start(wrap(t, ctx), s, child))
-					assert.NoError(t, start(wrap(t, ctx), other, child))
+					// They share one derived context, since the context package ends several one after another.
+					ctx = wrap(t, ctx)
+					assert.NoError(t, start(ctx, s, child))
+					assert.NoError(t, start(ctx, other, child))
 					time.Sleep(time.Minute)
-					return leaving(t, start, wrap, other, acting(mustNotRun(t)))(ctx)
+					assert.NoError(t, start(ctx, other, acting(mustNotRun(t))))
+					return windingDown(0)(ctx)
 				})
 				assert.Zero(t, requireBalanced(t, s.Pool).Delayed)
 				stats := requireBalanced(t, other.Pool)
