@@ -45,12 +45,14 @@
 // That works at any depth, even with one worker. It does not cover Done channels, other contexts, or cycles across pools.
 //
 // A task that is run in this way is on the waiter's time. When the wait's context ends, the task is cancelled,
-// and the wait returns its context's error once the task has returned.
+// and the wait returns its context's error once the task has returned. If the task calls runtime.Goexit on the waiter's
+// goroutine, that ends the waiting task too.
 //
 // The task may run on the waiter's goroutine or on that of an extra worker, which [Stats] does not count. On a pool with
 // [WithWorkerSetup], an extra worker has a set-up of its own. It is started only when the wait is on another goroutine
 // than its task, when waits are nested more than 1,000 deep, or when a wait for room or in AsCompleted has had no
-// worker come free for a second. On a pool from [NewSingle], a wait on another goroutine than its task runs nothing.
+// worker come free for a second. Otherwise the waiting task cannot go on until the task that it runs has returned,
+// as on any pool of one worker. On a pool from [NewSingle], a wait on another goroutine than its task runs nothing.
 //
 // # Scheduling and composition
 //

@@ -39,13 +39,9 @@ func NewCached(opts ...Option) (*Pool, error) {
 	return newPool(preset{max: cachedMaxSize}, opts)
 }
 
-// NewScheduled returns NewFixed(n) with a delay queue, for tasks that start later or repeat.
-func NewScheduled(n int, opts ...Option) (*ScheduledPool, error) {
-	p, err := newPool(preset{core: n, max: n, capacity: fixedCapacity, scheduled: true}, opts)
-	if err != nil {
-		return nil, err
-	}
-	return &ScheduledPool{Pool: p}, nil
+// newDelayingPool returns NewFixed(n) for a pool that will be given delayed tasks.
+func newDelayingPool(n int, opts []Option) (*Pool, error) {
+	return newPool(preset{core: n, max: n, capacity: fixedCapacity, scheduled: true}, opts)
 }
 
 type preset struct {

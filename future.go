@@ -230,7 +230,7 @@ func invoke(ctx context.Context, p *Pool, tasks []*task.Task) (err error) {
 		if t.Settled() {
 			continue
 		}
-		if cutShort := awaitAny(ctx, task.Wait{Over: t.Settled, Changes: t, Wanted: wanted}); cutShort != nil {
+		if cutShort := awaitAny(ctx, task.Wait{Over: t.Settled, Task: t, Wanted: wanted}, t); cutShort != nil {
 			return cutShort
 		}
 	}
@@ -256,27 +256,31 @@ func asCompleted[T any](ctx context.Context, futures []*Future[T], yield func(*F
 	pending := make(map[*Future[T]]*completion[T], len(futures))
 	defer func() {
 		for _, c := range pending {
-			c.task.Unlisten(c)
+			c.subscription.Cancel()
 		}
 	}()
+	var ofOwnPool *task.Task
 	for _, f := range futures {
 		t, err := f.pending(ctx)
 		if err != nil {
 			return err
 		}
 		if pending[f] == nil {
-			pending[f] = &completion[T]{news: news, future: f, task: t}
-			t.Listen(pending[f])
-			pending[f].Notify(t)
+			c := &completion[T]{news: news, future: f}
+			pending[f], c.subscription = c, t.Listen(c)
+			c.Notify(t)
+		}
+		if ofOwnPool == nil && !t.Settled() && t.Owner().Running(ctx) != nil {
+			ofOwnPool = t
 		}
 	}
 	for len(pending) > 0 {
-		if err := awaitAny(ctx, task.Wait{Over: news.any, Signal: news.signal, Wanted: news.wanted, Partial: true}); err != nil {
+		if err := awaitAny(ctx, task.Wait{Over: news.any, Signal: news.signal, Wanted: news.wanted, Partial: true}, ofOwnPool); err != nil {
 			return err
 		}
 		for _, f := range news.take() {
 			if c := pending[f]; c != nil {
-				c.task.Unlisten(c)
+				c.subscription.Cancel()
 				if delete(pending, f); !yield(f, nil) {
 					return nil
 				}
@@ -297,9 +301,9 @@ type completions[T any] struct {
 
 // A completion listens to the task of one future.
 type completion[T any] struct {
-	news   *completions[T]
-	future *Future[T]
-	task   *task.Task
+	news         *completions[T]
+	future       *Future[T]
+	subscription *task.Subscription
 }
 
 func (c *completion[T]) Notify(t *task.Task) {

@@ -60,7 +60,7 @@ func (m *member) Call(ctx context.Context) error            { return m.fn(ctx) }
 func (m *member) OnDetach(bool) func(context.Context) error { return m.fn }
 
 func (m *member) OnEnd(how task.Outcome, err error) {
-	defer m.Leave() // This comes last, so that a failure lets no other member through.
+	defer m.Exit() // This comes last, so that a failure lets no other member through.
 	m.fn = nil
 	//nolint:errorlint // Unwrapping a task's error is user code.
 	if how == task.Ran && err == context.Canceled && errors.Is(context.Cause(m.Context()), ErrStopped) {

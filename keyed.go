@@ -73,7 +73,7 @@ func (t *keyedTask[K]) OnDetach(bool) func(context.Context) error {
 func (t *keyedTask[K]) OnUnqueued(starting bool) {
 	t.Ticket.OnUnqueued(starting)
 	if !starting {
-		t.Leave() // This comes before the hooks, which may wait for room that only the key's next task can make.
+		t.Exit() // This comes before the hooks, which may wait for room that only the key's next task can make.
 	}
 }
 
@@ -81,7 +81,7 @@ func (t *keyedTask[K]) OnEnd(how task.Outcome, err error) {
 	t.fn = nil
 	switch {
 	case how == task.Ran || how == task.Crashed:
-		t.Leave()
+		t.Exit()
 	case how == task.Dropped && errors.Is(err, ErrDiscarded):
 		t.Report(fmt.Errorf("executor: a task of a Keyed never started: %w", err))
 	case how == task.Dropped:

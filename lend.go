@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"context"
 	"sync/atomic"
-	"time"
 
 	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/crew"
 	"github.com/executor/executor/internal/list"
+	"github.com/executor/executor/internal/patience"
 	"github.com/executor/executor/internal/task"
 )
 
@@ -24,35 +24,20 @@ import (
 // comes free then retires, the stand-in takes over from it, and the waiter goes on. So a stand-in is used when the
 // wait may be over before the task is, when the waiter's stack is deep, and when the waiter is not on the goroutine
 // that its worker's set-up belongs to.
+// On a pool with set-up, package patience qualifies the first of those.
 
 // loans is a pool's record of lending. The pool's lock guards it.
 type loans struct {
 	recalled list.List[loan]
 	// This says that the last worker to come free gave up its place, so that the next one takes a task.
 	yielded bool
-	// These are the waits that are not running a task inline. Only a pool with set-up lists them.
-	waits list.List[listedWait]
-}
-
-type listedWait struct {
-	node     list.Node[listedWait]
-	signal   task.Signal
-	hesitant bool
+	waits   patience.Waits // Only a pool with set-up uses this.
 }
 
 // wantPlaceLocked reports whether a worker that has come free should go idle, and so repay a loan.
 func (l *loans) wantPlaceLocked() bool {
 	l.yielded = l.recalled.Len() > 0 && !l.yielded
 	return l.yielded
-}
-
-func (l *loans) wakeHesitantLocked() {
-	for w := range l.waits.All() {
-		if w.hesitant {
-			w.hesitant = false
-			w.signal.Notify(nil)
-		}
-	}
 }
 
 // A lending is one wait that acts for a running task, the lender.
@@ -62,19 +47,18 @@ type lending struct {
 	ctx    context.Context
 	lender *task.Task
 
-	site      *task.Site // This is nil if the pool has no sites, or the wait is not on the lender's goroutine.
-	listening bool
-	listed    *listedWait
-	patience  *time.Timer
-	impatient *atomic.Bool
+	site *task.Site // This is nil if the pool has no sites, or the wait is not on the lender's goroutine.
+
+	// A wait subscribes to these only once it has looked in vain. It hears of runnable tasks only while it can run one.
+	listening                    bool
+	toLender, toTask, toRunnable *task.Subscription
+
+	patience     *patience.Wait
+	wantsDelayed bool // A wait for a delayed task may end with no worker's help.
 }
 
-const (
-	// This many tasks may share a goroutine's stack.
-	maxInlineDepth = 1024
-	// On a pool with set-up, a wait that may soon be over gives the other workers this long before it starts a stand-in.
-	standInDelay = time.Second
-)
+// This many tasks may share a goroutine's stack.
+const maxInlineDepth = 1024
 
 // wait returns nil once w is over, or else why it ended. It lends the place of the running task that ctx belongs to, if any.
 func (p *Pool) wait(ctx context.Context, w task.Wait) error {
@@ -82,7 +66,7 @@ func (p *Pool) wait(ctx context.Context, w task.Wait) error {
 	if lender == nil {
 		return w.Await(ctx)
 	}
-	l := lending{Wait: w, pool: p, ctx: ctx, lender: lender}
+	l := lending{Wait: w, pool: p, ctx: task.Steady(ctx), lender: lender}
 	return l.await()
 }
 
@@ -98,13 +82,12 @@ func (l *lending) await() error {
 		if task.IsClosed(l.Closed) {
 			return task.ErrClosed
 		}
-		switch {
-		case l.lend():
+		switch found, lent := l.lend(); {
+		case lent:
 			if err := l.ctx.Err(); err != nil {
 				return err
 			}
-		case !l.listening:
-			l.listen() // Anything may have changed before this, so the loop looks again.
+		case l.listen(!found): // Anything may have changed before this, so the loop looks again.
 		default:
 			if err := l.Sleep(l.ctx); err != nil && !l.Over() {
 				return err
@@ -114,109 +97,107 @@ func (l *lending) await() error {
 	return nil
 }
 
-func (l *lending) listen() {
-	if l.listening = true; l.Signal == nil {
+// listen makes the subscriptions that the wait needs in order to sleep, and reports whether any was missing.
+func (l *lending) listen(toRunnable bool) (missing bool) {
+	if l.Signal == nil {
 		l.Signal = task.NewSignal()
 	}
-	l.lender.Listen(l.Signal)
-	if l.Changes != nil {
-		l.Changes.Listen(l.Signal)
+	if toRunnable && l.Runnable != nil && l.toRunnable == nil {
+		l.toRunnable, missing = l.Runnable.Listen(l.Signal), true
+	}
+	if l.listening {
+		return missing
+	}
+	l.listening, l.toLender = true, l.lender.Listen(l.Signal)
+	if l.Task != nil {
+		l.toTask = l.Task.Listen(l.Signal)
 	}
 	if p := l.pool; p.setup != nil {
-		l.listed = &listedWait{signal: l.Signal}
 		p.lock()
 		defer p.unlock()
-		if p.loans.waits.PushBack(&l.listed.node, l.listed); l.everyWorkerWaitsLocked() {
-			p.loans.wakeHesitantLocked()
-		}
+		l.patience = p.loans.waits.Join(l.Signal, !l.wantsDelayed, p.crew.Count(crew.Busy))
 	}
+	return true
+}
+
+// passOnRunnable leaves it to another wait to hear of runnable tasks.
+func (l *lending) passOnRunnable() {
+	l.toRunnable.Cancel()
+	l.toRunnable = nil
 }
 
 func (l *lending) stopListening() {
-	if !l.listening {
-		return
-	}
-	l.listening = false
-	l.lender.Unlisten(l.Signal)
-	if l.Changes != nil {
-		l.Changes.Unlisten(l.Signal)
-	}
-	if l.patience != nil {
-		l.patience.Stop()
-		l.patience = nil
-	}
-	if p := l.pool; l.listed != nil {
+	l.passOnRunnable()
+	l.toLender.Cancel()
+	l.toTask.Cancel()
+	l.listening, l.toLender, l.toTask = false, nil, nil
+	if p := l.pool; l.patience != nil {
 		p.lock()
 		defer p.unlock()
-		p.loans.waits.Remove(&l.listed.node)
-		l.listed = nil
+		p.loans.waits.Remove(l.patience)
+		l.patience = nil
 	}
 }
 
-func (l *lending) everyWorkerWaitsLocked() bool {
-	return l.pool.loans.waits.Len() >= l.pool.crew.Count(crew.Busy)
-}
-
-// A method is how a wait deals with a task that has no worker.
-type method uint8
-
-const (
-	hesitate method = iota
-	runInline
-	startStandIn
-)
-
-// lend runs one wanted task in the lender's place if that is called for, and reports whether it did.
-func (l *lending) lend() bool {
+// lend runs one wanted task in the lender's place if that is called for.
+// It reports whether it found one that has no worker, and whether it went on to lend the place.
+func (l *lending) lend() (found, lent bool) {
 	p := l.pool
 	p.lock()
-	t := l.neglectedLocked()
+	t := l.dispatchAndFindLocked()
 	if t == nil {
 		p.unlock()
-		return false
+		return false, false
 	}
+	l.passOnRunnable()
 	how := l.methodLocked(t)
-	if how == hesitate && l.listed != nil {
-		l.listed.hesitant = true
-	}
 	// A stand-in's loan ends with a notice, for which the wait must be listening.
-	if how == hesitate || how == startStandIn && !l.listening || !l.lender.Borrow() {
+	if how == patience.Hesitate || how == patience.StartStandIn && !l.listening || !l.lender.Borrow() {
+		l.patience.Hesitate()
 		p.unlock()
-		return false
+		return true, false
 	}
 	defer l.lender.GiveBack()
-	if how == startStandIn {
-		loan := newLoanLocked(l, t)
-		p.unlock()
-		l.awaitRepayment(loan)
-		return true
+	if how == patience.StartStandIn {
+		l.runOnStandInAndUnlock(t)
+	} else {
+		l.runInlineAndUnlock(t)
 	}
+	return true, true
+}
+
+func (l *lending) runInlineAndUnlock(t *task.Task) {
+	p := l.pool
 	if !p.takeForLenderLocked(t, l.lender) {
 		p.unlock()
-		return true
+		return
 	}
 	guest := p.seatGuestLocked(t)
 	p.unlock()
 	p.runAsGuest(guest, func() {
-		if l.listed != nil {
+		if l.patience != nil {
 			l.stopListening()
 		}
 		if l.Abandon != nil || !t.EndsWith(l.ctx) {
-			defer task.AfterFunc(l.ctx, l.canceler(t))()
+			defer context.AfterFunc(l.ctx, l.canceler(t))()
 		}
 		t.Run(l.site)
 	})
-	return true
 }
 
-// neglectedLocked returns a wanted task that is waiting for a worker, and has none that is idle or would be started.
-func (l *lending) neglectedLocked() *task.Task {
+// dispatchAndFindLocked returns a wanted task that is still waiting once every worker that is idle,
+// or would be started, has been given a task.
+func (l *lending) dispatchAndFindLocked() *task.Task {
 	p := l.pool
 	if p.State() >= StateStop || l.Wanted == nil {
 		return nil
 	}
 	for t := range l.Wanted {
-		if t.Owner() == &p.tasks && t.Unstarted() && p.waitsForWorkerLocked(t) && (!p.dispatchLocked() || p.waitsForWorkerLocked(t)) {
+		if t.Owner() != &p.tasks || !t.Unstarted() {
+			continue
+		}
+		l.wantsDelayed = l.wantsDelayed || t.Place == backlog.Delayed
+		if p.waitsForWorkerLocked(t) && (!p.dispatchLocked() || p.waitsForWorkerLocked(t)) {
 			return t
 		}
 	}
@@ -252,40 +233,22 @@ func (p *Pool) dispatchLocked() (gave bool) {
 	}
 }
 
-func (l *lending) methodLocked(t *task.Task) method {
+func (l *lending) methodLocked(t *task.Task) patience.Method {
 	p := l.pool
 	elsewhere := p.hasSites() && l.site == nil
 	switch {
 	case t.Place == backlog.FirstTasks && p.crew.Count(crew.Starting) >= p.backlog.Len(backlog.FirstTasks):
-		return hesitate // Its worker is on the way.
+		return patience.Hesitate // Its worker is on the way.
 	case elsewhere && p.single:
-		return hesitate // The lender may be running, and the pool promises one task at a time.
+		return patience.Hesitate // The lender may be running, and the pool promises one task at a time.
 	case elsewhere || (l.lender.Depth+1)%maxInlineDepth == 0:
-		return startStandIn
-	case !l.Partial || p.max == 1:
-		return runInline
+		return patience.StartStandIn
+	case !l.Partial || p.max == 1: // Nothing would be gained by a loan that can be recalled.
+		return patience.RunInline
 	case p.setup == nil:
-		return startStandIn
-	case l.listed == nil:
-		return hesitate
-	case l.everyWorkerWaitsLocked():
-		return runInline // No worker could come free to take over from a stand-in.
-	case l.outOfPatience():
-		return startStandIn
+		return patience.StartStandIn
 	}
-	return hesitate
-}
-
-func (l *lending) outOfPatience() bool {
-	if l.patience == nil {
-		signal, impatient := l.Signal, new(atomic.Bool)
-		l.impatient = impatient
-		l.patience = time.AfterFunc(standInDelay, func() {
-			impatient.Store(true)
-			signal.Notify(nil)
-		})
-	}
-	return l.impatient.Load()
+	return p.loans.waits.Choose(l.patience, l.site.Goroutine, p.crew.Count(crew.Busy))
 }
 
 // takeForLenderLocked takes t, which was waiting for a worker a moment ago. It reports false if one has taken it since.
@@ -327,13 +290,6 @@ type loan struct {
 	repaid  atomic.Bool
 }
 
-func newLoanLocked(l *lending, t *task.Task) *loan {
-	w := newWorker(l.pool)
-	w.loan = &loan{standIn: w, lender: l.lender, task: t, signal: l.Signal}
-	l.pool.crew.Launch(&w.Member, item{})
-	return w.loan
-}
-
 // neededLocked reports whether the stand-in still has a task to come to.
 func (ln *loan) neededLocked() bool {
 	p := ln.standIn.pool
@@ -368,9 +324,9 @@ func (ln *loan) takeOverLocked() {
 	ln.repayLocked()
 }
 
-// inUse reports whether the stand-in is running the task, and otherwise ends the loan.
-// With recall, it asks for the place back from the next worker that comes free.
-func (ln *loan) inUse(recall bool) bool {
+// callIn ends the loan, unless the stand-in is running the task, which it reports.
+// With recall, it then asks for the place of the next worker that comes free.
+func (ln *loan) callIn(recall bool) (running bool) {
 	p := ln.standIn.pool
 	p.lock()
 	defer p.unlock()
@@ -386,15 +342,22 @@ func (ln *loan) inUse(recall bool) bool {
 	return true
 }
 
-// awaitRepayment returns once the lender has its place back.
-func (l *lending) awaitRepayment(ln *loan) {
+// runOnStandInAndUnlock returns once the lender has its place back.
+func (l *lending) runOnStandInAndUnlock(t *task.Task) {
+	ln := &loan{standIn: newWorker(l.pool), lender: l.lender, task: t, signal: l.Signal}
+	ln.standIn.loan = ln
+	l.pool.crew.Launch(&ln.standIn.Member, item{})
+	l.pool.unlock()
+	defer l.patience.Renew()
+
 	repaid := task.Wait{Over: ln.repaid.Load, Signal: l.Signal}
-	either := task.Wait{Over: func() bool { return ln.repaid.Load() || l.Over() }, Signal: l.Signal, Closed: l.Closed}
+	over := func() bool { return ln.repaid.Load() || l.Over() || l.patience.RanOut() }
+	either := task.Wait{Over: over, Signal: l.Signal, Closed: l.Closed}
 	err := either.Await(l.ctx)
-	if (err == nil || is(err, task.ErrClosed)) && ln.inUse(true) {
+	if (err == nil || is(err, task.ErrClosed)) && ln.callIn(true) {
 		err = repaid.Await(l.ctx)
 	}
-	if err != nil && ln.inUse(false) {
+	if err != nil && ln.callIn(false) {
 		l.canceler(ln.task)()
 		_ = repaid.Await(context.Background()) // This cannot fail.
 	}

@@ -47,6 +47,7 @@ type mapping[In, Out any] struct {
 	_      [64]byte    // Workers read the fields above, and the loop writes those below.
 
 	first, last *mapItem[In, Out]
+	submitting  *mapItem[In, Out] // This is not yet in the list.
 	length      int
 	err         error // This is what ends the sequence.
 	over        bool
@@ -75,6 +76,7 @@ func (m *mapping[In, Out]) run(in iter.Seq[In], window int) error {
 
 // read submits items and yields results until either should stop. It returns why the input was cut short, if it was.
 func (m *mapping[In, Out]) read(in iter.Seq[In], window int) error {
+	watched := task.Steady(m.ctx)
 	for value := range in {
 		refusal := m.submit(value)
 		for !m.over && m.length > 0 && (m.length >= window || m.first.Settled()) {
@@ -84,7 +86,7 @@ func (m *mapping[In, Out]) read(in iter.Seq[In], window int) error {
 			return refusal
 		}
 	}
-	return m.ctx.Err() // An input that watches the context ends without saying why.
+	return watched.Err() // An input that watches the context ends without saying why.
 }
 
 // submit yields what becomes ready while it waits for room: the loop may want no more after that.
@@ -95,7 +97,9 @@ func (m *mapping[In, Out]) submit(value In) error {
 		if m.first != nil {
 			first = &m.first.Task
 		}
-		if err := m.pool.submitUntil(&t.Task, first); !task.IsNoRoom(err) {
+		m.submitting = t
+		err := m.pool.submitUntil(&t.Task, first)
+		if m.submitting = nil; !task.IsNoRoom(err) {
 			if err == nil {
 				m.link(t)
 			}
@@ -140,6 +144,9 @@ func (m *mapping[In, Out]) pop() (out Out) {
 }
 
 func (m *mapping[In, Out]) stop() {
+	if m.submitting != nil { // A task that ran on this goroutine has ended it.
+		m.link(m.submitting)
+	}
 	m.first.abortOnwards(true)
 	for m.first != nil {
 		join(m.ctx, &m.first.Task)

@@ -172,7 +172,8 @@ func runOnSubmitter(p *Pool, t *task.Task) error {
 	}
 	guest := p.seatGuestLocked(t)
 	p.unlock()
-	if !stack.Deep() {
+	// What lies beneath on this stack is not known, so only a few waits may go on top of it.
+	if t.Depth = maxInlineDepth - 16; !stack.Deep() {
 		p.runAsGuest(guest, func() { t.Run(p.siteBeneath(submitter)) })
 		return nil
 	}
@@ -248,8 +249,7 @@ func (p *Pool) waitForRoom(it item, until *task.Task) error {
 		answered := w.Over
 		w.Over = func() bool { return answered() || until.Settled() }
 		w.Wanted = func(yield func(*task.Task) bool) { _ = yield(until) && yield(t) }
-		until.Listen(w.Signal)
-		defer until.Unlisten(w.Signal)
+		defer until.Listen(w.Signal).Cancel()
 		if err := (*host)(p).AwaitRoom(t, w); err != nil {
 			return err
 		}

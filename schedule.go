@@ -23,6 +23,15 @@ type ScheduledPool struct {
 	_ struct{}
 }
 
+// NewScheduled returns [NewFixed] with a delay queue, for tasks that start later or repeat.
+func NewScheduled(n int, opts ...Option) (*ScheduledPool, error) {
+	p, err := newDelayingPool(n, opts)
+	if err != nil {
+		return nil, err
+	}
+	return &ScheduledPool{Pool: p}, nil
+}
+
 // A Calendar gives the times at which a job runs. A schedule from github.com/robfig/cron fits.
 type Calendar interface {
 	// Next returns the first time after the given one, or the zero time if there is none.

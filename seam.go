@@ -2,6 +2,7 @@ package executor
 
 import (
 	"context"
+	"iter"
 	"sync/atomic"
 	"time"
 
@@ -89,7 +90,7 @@ func await(ctx context.Context, t *task.Task) error {
 	case t:
 		return invalid("context is that of the awaited task, which would wait for itself; want a wait from outside it")
 	}
-	return poolOf(t).wait(ctx, task.Wait{Over: t.Settled, Wanted: only(t), Changes: t})
+	return poolOf(t).wait(ctx, task.Wait{Over: t.Settled, Task: t, Wanted: only(t)})
 }
 
 // join waits for a task that has been aborted, whatever becomes of ctx.
@@ -99,15 +100,15 @@ func join(ctx context.Context, t *task.Task) {
 	}
 }
 
-// awaitAny is await for a wait of any shape, on tasks of any pools.
-func awaitAny(ctx context.Context, w task.Wait) error {
-	if t := task.Of(ctx); t != nil {
-		return poolOf(t).wait(ctx, w)
+// awaitAny is await for a wait of any shape. It can run the wanted tasks of the pool of sample, which may be nil.
+func awaitAny(ctx context.Context, w task.Wait, sample *task.Task) error {
+	if sample == nil {
+		return w.Await(ctx)
 	}
-	return w.Await(ctx)
+	return poolOf(sample).wait(ctx, w)
 }
 
-func only(t *task.Task) func(func(*task.Task) bool) {
+func only(t *task.Task) iter.Seq[*task.Task] {
 	return func(yield func(*task.Task) bool) { yield(t) }
 }
 

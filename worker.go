@@ -178,8 +178,10 @@ func (w *worker) checkInLocked() {
 	if state := w.State(); w.last != lastNone || state == crew.Starting || state == crew.Failing {
 		p.crew.Set(&w.Member, crew.Free)
 	}
-	if w.last == lastNone && w.setup != nil {
-		p.loans.wakeHesitantLocked()
+	if w.setup != nil && w.loan == nil {
+		if p.loans.waits.NoteFree(w.site.Goroutine); w.last == lastNone {
+			p.loans.waits.WakeHesitant()
+		}
 	}
 	w.last, w.mayPoll = lastNone, w.loan == nil && p.backlog.HasFastPath()
 }
@@ -306,7 +308,7 @@ func (w *worker) mayTrySetup() bool {
 	needless := p.State() != StateRunning || s.backoff > 0 && p.mayRetireLocked()
 	if w.loan != nil && !w.loan.neededLocked() || w.loan == nil && (needless && !p.hasWorkLocked() || p.ctl.workers() > p.max) {
 		w.retireLocked()
-		p.loans.wakeHesitantLocked()
+		p.loans.waits.WakeHesitant()
 		return false
 	}
 	if !s.hasID {
@@ -326,7 +328,7 @@ func (w *worker) backOff() bool {
 	p.lock()
 	if w.loan == nil {
 		p.crew.Set(&w.Member, crew.Failing)
-		p.loans.wakeHesitantLocked()
+		p.loans.waits.WakeHesitant()
 	}
 	p.unlock()
 	if !silent && !p.tasks.IsEndOf(p.setups.ctx, err) {

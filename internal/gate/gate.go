@@ -1,6 +1,6 @@
 // Package gate holds tasks back from a pool: it lets a limited number of each key through at a time, in order.
 //
-// A task that has passed has one of its key's slots until it leaves. One that finds no slot is held: the pool has
+// A task that has passed has one of its key's slots until it exits. One that finds no slot is held: the pool has
 // accepted it, and keeps it aside until the gate releases it. When the gate may hold no more, the submitter waits.
 //
 // Locking follows the pool's rule. Code under the lock changes facts, and unlock does what they call for and
@@ -60,21 +60,21 @@ type Gate[K comparable] struct {
 
 type cacheLine [64]byte
 
-// A Ticket is the part of a task that passes a gate. It is embedded in the task's body, which must call Leave.
+// A Ticket is the part of a task that passes a gate. It is embedded in the task's body, which must call Exit.
 type Ticket[K comparable] struct {
 	task.Task
 	gate *Gate[K]
 
 	// The gate's lock guards these. If the task is never held, they are set before the pool has it.
-	key  K
-	lane *lane[K]
-	seat task.Seat
-	node *list.Node[Ticket[K]] // This is set for good if the task is held.
+	key      K
+	lane     *lane[K]
+	inPassed task.Membership
+	node     *list.Node[Ticket[K]] // This is set for good if the task is held.
 }
 
 // InitSingle readies a gate that has one key and no limit. It holds only tasks that must not be made to wait.
 func (g *Gate[K]) InitSingle(pool Pool) {
-	g.pool, g.passed.Emptied = pool, &g.emptied
+	g.pool, g.passed.Emptied, g.runnable.Relay = pool, &g.emptied, true
 	g.waiters.Init((*lock[K])(g), pool.Blocked())
 }
 
@@ -138,6 +138,7 @@ func (g *Gate[K]) Submit(t *Ticket[K], key K) error {
 		}
 		if err == errPoolFull { //nolint:errorlint // It is never wrapped.
 			err = g.pool.Execute(&t.Task, task.WaitForRoom)
+			t.OnRunnable()
 		}
 		return err
 	})
@@ -162,7 +163,7 @@ func (g *Gate[K]) tryAdmit(t *Ticket[K]) error {
 
 // wanting makes w a wait for the gate's tasks. If they all have one key, they stand or fall with it.
 func (g *Gate[K]) wanting(w task.Wait) task.Wait {
-	if w.Wanted, w.Changes = g.passed.All, &g.runnable; g.capacity == 0 {
+	if w.Wanted, w.Runnable = g.passed.Unstarted, &g.runnable; g.capacity == 0 {
 		w.Abandon = g
 	}
 	return w
@@ -226,7 +227,7 @@ func (g *Gate[K]) laneLocked(key K) *lane[K] {
 
 func (g *Gate[K]) passLocked(t *Ticket[K]) {
 	t.lane.taken++
-	t.seat = g.passed.Join(&t.Task)
+	t.inPassed = g.passed.Join(&t.Task)
 }
 
 // releaseLocked gives the free slots of a lane to its held tasks.
@@ -255,7 +256,7 @@ func (g *Gate[K]) Abort(cause error) {
 		g.failure = cause
 		for t := range g.single.held.All() {
 			g.single.held.Remove(t.node)
-			t.seat = g.passed.Join(&t.Task)
+			t.inPassed = g.passed.Join(&t.Task)
 		}
 	}
 	g.unlock()
@@ -277,16 +278,15 @@ func (g *Gate[K]) Await(ctx context.Context) error {
 		return nil
 	}
 	signal := task.NewSignal()
-	g.emptied.Listen(signal)
-	defer g.emptied.Unlisten(signal)
+	defer g.emptied.Listen(signal).Cancel()
 	return g.pool.Await(ctx, g.wanting(task.Wait{Over: g.passed.Empty, Signal: signal}))
 }
 
 // Gate returns the gate that t was submitted to.
 func (t *Ticket[K]) Gate() *Gate[K] { return t.gate }
 
-// Leave frees t's slot, or its place among the held tasks. It is called once, before t settles.
-func (t *Ticket[K]) Leave() {
+// Exit frees t's slot, or its place among the held tasks. It is called once, before t settles.
+func (t *Ticket[K]) Exit() {
 	g, l := t.gate, t.lane
 	if l == nil {
 		return
@@ -346,4 +346,4 @@ func (t *Ticket[K]) OnUnqueued(bool) {
 func (t *Ticket[K]) OnRunnable() { t.gate.runnable.Notify(&t.Task) }
 
 // OnSettled lets Await return if t was the last.
-func (t *Ticket[K]) OnSettled() { t.seat.Leave() }
+func (t *Ticket[K]) OnSettled() { t.inPassed.End() }

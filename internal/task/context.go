@@ -93,7 +93,7 @@ func (t *Task) live() *liveContext {
 			parent = context.WithoutCancel(parent) // It may have ended since, for another cause.
 		}
 		live := new(liveContext)
-		live.Context, live.cancel = context.WithCancelCause(steady(parent))
+		live.Context, live.cancel = context.WithCancelCause(Steady(parent))
 		live.Done() // This gives it a channel of its own, by which resolve knows it.
 		jitter.Point()
 		if !t.makeLinks().live.CompareAndSwap(nil, live) {
@@ -149,7 +149,12 @@ type steadyContext struct {
 	done <-chan struct{}
 }
 
-func steady(ctx context.Context) context.Context {
+// Steady returns ctx in a form that stays ended, even if ctx is reused.
+func Steady(ctx context.Context) context.Context {
+	switch ctx.(type) {
+	case *taskContext, *steadyContext:
+		return ctx
+	}
 	if done := ctx.Done(); done != nil {
 		return &steadyContext{ctx, done}
 	}
@@ -163,11 +168,6 @@ func (c *steadyContext) Err() error {
 		return ErrOf(c.Context)
 	}
 	return nil
-}
-
-// AfterFunc is context.AfterFunc that is safe for a context which may be reused.
-func AfterFunc(ctx context.Context, fn func()) (stop func() bool) {
-	return context.AfterFunc(steady(ctx), fn)
 }
 
 // cancelKey is the private key under which the context package looks for the cause of a context's end,

@@ -3,6 +3,7 @@ package task
 import (
 	"context"
 	"reflect"
+	"unsafe"
 
 	"github.com/executor/executor/internal/stack"
 )
@@ -191,20 +192,18 @@ type withoutSetup struct {
 // Value cannot see where in the chain a value came from, so it knows the worker's by being the same.
 func (c *withoutSetup) Value(key any) any {
 	value := c.Context.Value(key)
-	if value != nil && maybeSame(value, c.setup.value(key)) {
+	if value == nil {
+		return nil
+	}
+	// If the set-up's value is not even the same as itself, there is no telling, and it is safer to hide too much.
+	if own := c.setup.value(key); own != nil && (same(value, own) || !same(own, c.setup.value(key))) {
 		return c.beneath.Value(key)
 	}
 	return value
 }
 
-func maybeSame(a, b any) bool {
-	if reflect.TypeOf(a) != reflect.TypeOf(b) {
-		return false
-	}
-	switch x, y := reflect.ValueOf(a), reflect.ValueOf(b); x.Kind() {
-	case reflect.Map, reflect.Slice, reflect.Func:
-		return x.Pointer() == y.Pointer()
-	default:
-		return !x.Comparable() || x.Equal(y)
-	}
+// same is == for values that can be compared. For others, it reports whether a and b are copies of one interface value.
+func same(a, b any) bool {
+	type words [2]unsafe.Pointer
+	return *(*words)(unsafe.Pointer(&a)) == *(*words)(unsafe.Pointer(&b)) || reflect.ValueOf(a).Comparable() && a == b
 }

@@ -60,8 +60,18 @@ func (t *Task) family() *sync.Mutex {
 	return nil
 }
 
-// forgotten reports whether t has returned without being cancelled, and so means nothing to its descendants.
-func (t *Task) forgotten() bool { return t.state.Load()&(ended|canceled) == ended }
+// remembered returns the nearest of t and its ancestors that has not returned without being cancelled, or nil.
+// The others mean nothing to their descendants, so it points those that it passes at its answer.
+func (t *Task) remembered() *Task {
+	nearest := t
+	for nearest != nil && nearest.state.Load()&(ended|canceled) == ended {
+		nearest = nearest.Parent()
+	}
+	for t != nil && t != nearest && t.Generation() > 0 && (nearest == nil || t.Generation() > nearest.Generation()) {
+		t = t.kin().parent.Swap(nearest)
+	}
+	return nearest
+}
 
 // adopt links t, which nobody else knows yet, to its parent.
 func (t *Task) adopt(from origin) {
@@ -86,7 +96,7 @@ func (t *Task) join(k *kin, parent *Task) bool {
 	jitter.Point()
 	family.Lock()
 	defer family.Unlock()
-	for ancestor := parent; ancestor != nil && ancestor.family() == family; ancestor = ancestor.Parent() {
+	for ancestor := parent.remembered(); ancestor != nil && ancestor.family() == family; ancestor = ancestor.remembered() {
 		switch state := ancestor.state.Load(); {
 		case state&canceled != 0:
 			return false
@@ -143,11 +153,7 @@ func (k *kin) retire(removeMarks bool) {
 	if k == nil {
 		return
 	}
-	ancestor := k.parent.Load()
-	for ancestor != nil && ancestor.forgotten() {
-		ancestor = ancestor.Parent()
-	}
-	k.parent.Store(ancestor)
+	k.parent.Store(k.parent.Load().remembered())
 	if family := k.family.Load(); family != nil && removeMarks {
 		family.Lock()
 		defer family.Unlock()
@@ -192,7 +198,7 @@ func (t *Task) DescendsFrom(eldest int, matches func(*Task) bool) bool {
 	if parent == nil || parent.has(ended) {
 		return false
 	}
-	for ancestor := parent; ancestor != nil && ancestor.Generation() >= eldest; ancestor = ancestor.Parent() {
+	for ancestor := parent; ancestor != nil && ancestor.Generation() >= eldest; ancestor = ancestor.Parent().remembered() {
 		if ancestor.Running() && matches(ancestor) {
 			return true
 		}
@@ -220,5 +226,15 @@ func (t *Task) WhileWanted(wait func(context.Context) error) error {
 	if err := wait(parent.Context()); err == nil || !parent.EndedOnlyByReturning(parent.Context()) {
 		return err
 	}
-	return wait(t.Context())
+	return wait(anonymous{t.Context()})
+}
+
+// anonymous ends with a task's context, but a wait cannot act for that task.
+type anonymous struct{ context.Context }
+
+func (c anonymous) Value(key any) any {
+	if key == cancelKey {
+		return c.Context.Value(key)
+	}
+	return nil
 }

@@ -2,11 +2,11 @@ package task
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/list"
 )
 
 // links ties a task to other goroutines and tasks. Most tasks need none, so it is made on first use.
@@ -76,17 +76,11 @@ func (l *links) closeDone() {
 }
 
 // Listen has l told when t settles, when a wait could run it, and when it has its place back from a loan.
-func (t *Task) Listen(l Listener) {
-	if !t.has(settled) || t.Lent() {
-		t.makeLinks().listeners.Listen(l)
+func (t *Task) Listen(l Listener) *Subscription {
+	if t.has(settled) && !t.Lent() {
+		return nil
 	}
-}
-
-// Unlisten undoes Listen.
-func (t *Task) Unlisten(l Listener) {
-	if links := t.links.Load(); links != nil {
-		links.listeners.Unlisten(l)
-	}
+	return t.makeLinks().listeners.Listen(l)
 }
 
 func (t *Task) notify() {
@@ -96,47 +90,61 @@ func (t *Task) notify() {
 	}
 }
 
-// Announce says that a wait could now run t. It may be called under the pool's lock.
+// Announce says that a wait could now run t. Whoever makes a task runnable that a wait may already want must
+// call this or the body's OnRunnable, or that wait would sleep on. It may be called under the pool's lock.
 func (t *Task) Announce() {
 	t.notify()
 	t.body.OnRunnable()
 }
 
-// A Listener is told of changes to tasks. It must be comparable, and must not block or call the pool.
+// A Listener is told of changes to tasks. It must not block or call the pool.
 type Listener interface{ Notify(changed *Task) }
 
-// A Source tells listeners of changes from the time they join, so a listener looks for itself after joining.
-type Source interface {
-	Listen(Listener)
-	Unlisten(Listener)
-}
-
-// Listeners is a Source that costs one atomic load while nobody listens. The zero value is ready.
+// Listeners are told of changes from the time they join, so a listener looks for itself after joining.
+// That costs one atomic load while nobody listens. The zero value is ready.
 type Listeners struct {
+	// Relay says that one listener can see to any change. Only the first is told, and when it goes, so is the next.
+	Relay bool
+
 	count atomic.Int32
 	mu    sync.Mutex
-	all   []Listener
+	all   list.List[Subscription]
+}
+
+// A Subscription is a listener's place among others. Nil is none.
+type Subscription struct {
+	listener Listener
+	source   *Listeners
+	node     list.Node[Subscription]
 }
 
 // Listen adds l.
-func (ls *Listeners) Listen(l Listener) {
+func (ls *Listeners) Listen(l Listener) *Subscription {
+	s := &Subscription{listener: l, source: ls}
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	ls.all = append(ls.all, l)
+	ls.all.PushBack(&s.node, s)
 	ls.count.Add(1)
+	return s
 }
 
-// Unlisten removes l, if it is there.
-func (ls *Listeners) Unlisten(l Listener) {
+// Cancel undoes Listen. It is called once.
+func (s *Subscription) Cancel() {
+	if s == nil {
+		return
+	}
+	ls := s.source
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	if i := slices.Index(ls.all, l); i >= 0 {
-		ls.all = slices.Delete(ls.all, i, i+1)
-		ls.count.Add(-1)
+	wasFirst := ls.all.Front() == s
+	ls.all.Remove(&s.node)
+	ls.count.Add(-1)
+	if next := ls.all.Front(); ls.Relay && wasFirst && next != nil {
+		next.listener.Notify(nil)
 	}
 }
 
-// Notify tells every listener.
+// Notify tells the listeners.
 func (ls *Listeners) Notify(changed *Task) {
 	jitter.Point()
 	if ls.count.Load() == 0 {
@@ -144,7 +152,9 @@ func (ls *Listeners) Notify(changed *Task) {
 	}
 	ls.mu.Lock()
 	defer ls.mu.Unlock()
-	for _, l := range ls.all {
-		l.Notify(changed)
+	for s := range ls.all.All() {
+		if s.listener.Notify(changed); ls.Relay {
+			return
+		}
 	}
 }

@@ -75,7 +75,7 @@ func (t *Task) ReportFailure(err error) {
 	if err == nil {
 		return
 	}
-	if cutShort := t.isInterrupted() || t.ctx.Err() != nil; !cutShort || !t.owner.IsEndOf(t.Context(), err) {
+	if cutShort := t.has(canceled) || t.isInterrupted() || t.ctx.Err() != nil; !cutShort || !t.owner.IsEndOf(t.Context(), err) {
 		t.Report(err)
 	}
 }

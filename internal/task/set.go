@@ -1,7 +1,6 @@
 package task
 
 import (
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -17,6 +16,7 @@ type Set struct {
 
 	mu    sync.Mutex
 	rows  list.List[row] // None of these is empty.
+	fresh list.List[row] // These are the rows that may have unstarted tasks.
 	spare *row
 }
 
@@ -25,49 +25,53 @@ const maxRowLength = 128
 
 type row struct {
 	set   *Set
-	seats []atomic.Pointer[Task]
-	node  list.Node[row]
+	tasks []atomic.Pointer[Task]
 	taken atomic.Int32 // This is written under the set's lock.
 	left  atomic.Int32
+
+	// The set's lock guards these.
+	node, freshNode list.Node[row]
+	stale           int32 // No task before this index is unstarted.
 }
 
-// A Seat is a task's place in a Set. The zero value is no place.
-type Seat struct {
+// A Membership is a task's entry in a Set. The zero value is none.
+type Membership struct {
 	row   *row
 	index uint8
 }
 
 // Join adds t.
-func (s *Set) Join(t *Task) Seat {
+func (s *Set) Join(t *Task) Membership {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.joinLocked(t)
 }
 
-func (s *Set) joinLocked(t *Task) Seat {
+func (s *Set) joinLocked(t *Task) Membership {
 	last := s.rows.Back()
-	if last == nil || int(last.taken.Load()) == len(last.seats) {
+	if last == nil || int(last.taken.Load()) == len(last.tasks) {
 		length := 1
 		if last != nil {
-			length = min(2*len(last.seats), maxRowLength)
+			length = min(2*len(last.tasks), maxRowLength)
 		}
-		if last, s.spare = s.spare, nil; last == nil || len(last.seats) < length {
-			last = &row{set: s, seats: make([]atomic.Pointer[Task], length)}
+		if last, s.spare = s.spare, nil; last == nil || len(last.tasks) < length {
+			last = &row{set: s, tasks: make([]atomic.Pointer[Task], length)}
 		}
 		s.rows.PushBack(&last.node, last)
+		s.fresh.PushBack(&last.freshNode, last)
 	}
 	index := last.taken.Add(1) - 1
-	last.seats[index].Store(t)
-	return Seat{last, uint8(index)}
+	last.tasks[index].Store(t)
+	return Membership{last, uint8(index)}
 }
 
-// Leave takes the seat's task out of its set. It is called once.
-func (seat Seat) Leave() {
-	r := seat.row
+// End takes the task out of its set. It is called once.
+func (m Membership) End() {
+	r := m.row
 	if r == nil {
 		return
 	}
-	r.seats[seat.index].Store(nil)
+	r.tasks[m.index].Store(nil)
 	left := r.left.Add(1)
 	jitter.Point()
 	if left != r.taken.Load() {
@@ -81,6 +85,10 @@ func (seat Seat) Leave() {
 		return // Another task has joined meanwhile, and has seen to the row or will.
 	}
 	s.rows.Remove(&r.node)
+	if r.freshNode.Linked() {
+		s.fresh.Remove(&r.freshNode)
+	}
+	r.stale = 0
 	r.taken.Store(0)
 	r.left.Store(0)
 	s.spare = r
@@ -96,18 +104,36 @@ func (s *Set) Empty() bool {
 	return s.rows.Len() == 0
 }
 
-// All yields the tasks, under the set's lock.
-func (s *Set) All(yield func(*Task) bool) {
+// Unstarted yields the tasks that have yet to start, under the set's lock. It passes each of the others only once.
+func (s *Set) Unstarted(yield func(*Task) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for r := range s.rows.All() {
-		for index := range r.taken.Load() {
-			if t := r.seats[index].Load(); t != nil && !yield(t) {
-				return
+	for r := range s.fresh.All() {
+		for index := r.stale; index < r.taken.Load(); index++ {
+			if t := r.tasks[index].Load(); t != nil && t.Unstarted() {
+				if !yield(t) {
+					return
+				}
+			} else if index == r.stale {
+				r.stale++
 			}
+		}
+		if int(r.stale) == len(r.tasks) {
+			s.fresh.Remove(&r.freshNode)
 		}
 	}
 }
 
 // Snapshot returns the tasks.
-func (s *Set) Snapshot() []*Task { return slices.Collect(s.All) }
+func (s *Set) Snapshot() (tasks []*Task) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for r := range s.rows.All() {
+		for index := range r.taken.Load() {
+			if t := r.tasks[index].Load(); t != nil {
+				tasks = append(tasks, t)
+			}
+		}
+	}
+	return tasks
+}

@@ -24,10 +24,10 @@ import (
 type Task struct {
 	state atomic.Uint32
 
-	Place uint8     // This says where in the pool it waits. The pool's lock guards it.
-	seat  uint8     // This is its seat in the row of watched.
-	Depth uint16    // This counts the loans between it and a worker's own task. It wraps around.
-	Slot  fifo.Slot // This is its position in a first-in, first-out queue.
+	Place     uint8     // This says where in the pool it waits. The pool's lock guards it.
+	watchedAt uint8     // This is its index in the row of watched.
+	Depth     uint16    // This counts the tasks beneath it that are waiting for it to return. It wraps around.
+	Slot      fifo.Slot // This is its position in a first-in, first-out queue.
 
 	owner   *Owner
 	ctx     context.Context // This is what it was submitted with, as resolve leaves it.

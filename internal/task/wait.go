@@ -26,8 +26,10 @@ func (s Signal) Notify(*Task) {
 type Wait struct {
 	// Over reports whether the wait has what it came for.
 	Over func() bool
-	// Signal is notified when Over may have become true. It may be nil if Changes covers that.
+	// Signal is notified when Over may have become true. It may be nil if Over depends only on Task.
 	Signal Signal
+	// Task, if set, is one whose changes the wait must hear of.
+	Task *Task
 	// Closed, if set, ends the wait with ErrClosed.
 	Closed <-chan struct{}
 
@@ -35,8 +37,8 @@ type Wait struct {
 
 	// Wanted yields the tasks that would bring the end nearer, the most urgent first. It runs under the pool's lock.
 	Wanted iter.Seq[*Task]
-	// Changes, if set, tells when a wanted task may have become runnable.
-	Changes Source
+	// Runnable, if set, tells when a wanted task may have become so.
+	Runnable *Listeners
 	// Partial says that the wait may be over before a wanted task is.
 	Partial bool
 	// Abandon, if set, is aborted when the wait's context ends while it is running a task. Otherwise that task is.
@@ -50,8 +52,7 @@ var ErrClosed = errors.New("executor: closed")
 func (w *Wait) Await(ctx context.Context) error {
 	if w.Signal == nil {
 		w.Signal = NewSignal()
-		w.Changes.Listen(w.Signal)
-		defer w.Changes.Unlisten(w.Signal)
+		defer w.Task.Listen(w.Signal).Cancel()
 	}
 	for !w.Over() {
 		if err := w.Sleep(ctx); err != nil && !w.Over() {
@@ -130,8 +131,7 @@ func (t *Task) AwaitPlace() {
 	}
 	signal := NewSignal()
 	jitter.Point()
-	t.Listen(signal)
-	defer t.Unlisten(signal)
+	defer t.Listen(signal).Cancel()
 	for t.Lent() {
 		<-signal
 	}

@@ -44,7 +44,7 @@ func (t *Task) watch() {
 func (t *Task) unwatch() {
 	if row := t.watched; row != nil {
 		t.watched = nil
-		Seat{row, t.seat}.Leave()
+		Membership{row, t.watchedAt}.End()
 	}
 }
 
@@ -75,7 +75,7 @@ func (ws *watchers) start(t *Task, done <-chan struct{}) *watcher {
 	w.tasks.mu.Lock()
 	defer w.tasks.mu.Unlock()
 	w.stop = context.AfterFunc(&steadyContext{t.ctx, done}, w.fire)
-	w.seatLocked(t)
+	w.addLocked(t)
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
 	ws.byDone.Set(done, w)
@@ -146,14 +146,14 @@ func (w *watcher) join(t *Task) bool {
 	w.tasks.mu.Lock()
 	defer w.tasks.mu.Unlock()
 	if w.stop != nil {
-		w.seatLocked(t)
+		w.addLocked(t)
 	}
 	return w.stop != nil
 }
 
-func (w *watcher) seatLocked(t *Task) {
-	seat := w.tasks.joinLocked(t)
-	t.watched, t.seat = seat.row, seat.index
+func (w *watcher) addLocked(t *Task) {
+	m := w.tasks.joinLocked(t)
+	t.watched, t.watchedAt = m.row, m.index
 }
 
 func (w *watcher) setLatest(latest bool) {
