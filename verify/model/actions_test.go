@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -24,41 +25,82 @@ func (x *machine) crowded() bool {
 	return sleepers >= maxSleepers || len(m.tasks) >= maxTasks
 }
 
-// outside draws one of the test's contexts; mostly a recent one, since old ones tend to have ended.
+// recentRoot draws one of the last two contexts that are wanted, since old ones tend to have ended.
+func (x *machine) recentRoot(wanted func(root) bool) int {
+	var all []int
+	for i, r := range x.model().roots {
+		if wanted(r) {
+			all = append(all, i)
+		}
+	}
+	return pick(x.t, "context", all[max(len(all)-2, 0):]...)
+}
+
+// outside draws a context that has nothing to do with any task.
 func (x *machine) outside() origin {
 	if oneIn(x.t, "background", 2) {
 		return background
 	}
-	last := len(x.model().roots) - 1
-	return origin{root: between(x.t, "context", max(last-1, 0), last), task: none}
+	return origin{root: x.recentRoot(func(r root) bool { return r.task == none }), task: none}
 }
 
-// anywhere draws a context of the test's, or a running task to make the call with its own.
+// anywhere draws an outside context, or that of a running task for a call on its goroutine or on another.
 func (x *machine) anywhere() origin {
-	callers := slices.DeleteFunc(x.attentive(), func(id int) bool { return !x.model().tasks[id].sharesContext() })
-	if len(callers) == 0 || !oneIn(x.t, "inside", 3) {
+	callers := x.model().ids(func(t *task) bool { return t.phase == running && t.sharesContext() })
+	if len(callers) == 0 || between(x.t, "outside", 1, 6) > x.nesting {
 		return x.outside()
 	}
-	return x.contextOf(pick(x.t, "caller", callers...))
+	from := x.contextOf(pick(x.t, "caller", callers...))
+	from.inside = true
+	if oneIn(x.t, "derived", 4) {
+		r := root{task: from.task, severed: oneIn(x.t, "severed", 3), deadline: x.drawDeadline(4)}
+		from.root, from.bound = x.addRoot(r), false
+	}
+	if !slices.Contains(x.attentive(), from.task) || oneIn(x.t, "other goroutine", 6) {
+		return x.aside(from)
+	}
+	return from
+}
+
+// aside moves a call off its task's goroutine.
+func (x *machine) aside(from origin) origin {
+	if x.model().tasks[from.task].kind.periodic() {
+		return x.outside() // The model would take a call that outlasts one run for the next run's.
+	}
+	from.inside = false
+	return from
+}
+
+func (x *machine) drawDeadline(atMost int) time.Duration {
+	if oneIn(x.t, "no deadline", 2) {
+		return 0
+	}
+	return x.model().now + seconds(x.t, "timeout", 1, atMost)
 }
 
 func (x *machine) contextOf(id int) origin {
-	t := x.model().tasks[id]
-	return origin{root: t.from.root, task: id, inside: t.phase == running}
+	return origin{root: x.model().tasks[id].from.root, task: id, bound: true, wrapped: oneIn(x.t, "wrapped", 4)}
 }
 
 // sharesContext reports whether the test makes calls with this task's context.
-func (t *task) sharesContext() bool {
-	return t.runs > 0 && t.kind != execute && !t.kind.periodic() && t.runner != detached
-}
+func (t *task) sharesContext() bool { return t.runs > 0 && t.kind != execute && t.runner != detached }
 
 // submitter also draws the context of a task that has returned.
 func (x *machine) submitter() origin {
-	returned := x.model().ids(func(t *task) bool { return t.phase == over && t.sharesContext() })
+	returned := x.model().ids(func(t *task) bool { return t.phase == over && t.sharesContext() && !t.kind.periodic() })
 	if len(returned) == 0 || !oneIn(x.t, "outlived", 8) {
 		return x.anywhere()
 	}
 	return x.contextOf(pick(x.t, "parent", returned...))
+}
+
+// waiter draws a context for a call that may wait for its own caller. The test must be able to end that.
+func (x *machine) waiter() origin {
+	from := x.anywhere()
+	if r := x.model().roots[from.root]; !from.bound && r.severed && r.deadline == 0 {
+		return x.aside(from)
+	}
+	return from
 }
 
 func (x *machine) priority() int { return pick(x.t, "priority", 0, 0, 1, -1) }
@@ -100,7 +142,7 @@ func scheduleTask(x *machine) {
 
 func submitKeyed(x *machine) {
 	if !x.crowded() {
-		x.submit(request{kind: keyed, from: x.anywhere(), key: between(x.t, "key", 0, keys-1)})
+		x.submit(request{kind: keyed, from: x.submitter(), key: between(x.t, "key", 0, keys-1)})
 	}
 }
 
@@ -108,10 +150,14 @@ func addMember(x *machine) {
 	if x.crowded() {
 		return
 	}
-	r := request{kind: groupMember, from: x.anywhere(), priority: x.priority(), group: len(x.model().groups) - 1}
-	if r.from.inside && x.model().tasks[r.from.task].kind == groupMember {
-		r.group = x.model().tasks[r.from.task].group // as with errgroup, only members add to a group once Wait is called
-	} else if r.group == none || x.model().groups[r.group].waited {
+	r := request{kind: groupMember, from: x.submitter(), priority: x.priority(), group: len(x.model().groups) - 1}
+	m, member := x.model(), none
+	if m.actsForTask(r.from) && !oneIn(x.t, "any group", 4) {
+		member = m.runningAncestor(r.from.task, func(t *task) bool { return t.kind == groupMember })
+	}
+	if member != none {
+		r.group = m.tasks[member].group // as with errgroup, only members add to a group once Wait is called
+	} else if r.group == none || m.groups[r.group].waited {
 		r.group++
 		addGroup(x)
 	}
@@ -127,18 +173,25 @@ func addGroup(x *machine) {
 
 func waitForGroup(x *machine) {
 	m := x.model()
-	q := query{verb: groupWait, from: x.anywhere(), group: len(m.groups) - 1}
-	if x.crowded() || q.group == none || m.groups[q.group].waited {
+	g := len(m.groups) - 1
+	if x.crowded() || g == none || m.groups[g].waited {
 		return
 	}
-	members := m.members(q.group)
-	if slices.ContainsFunc(members, func(id int) bool { return waitsInGo(&m.tasks[id]) }) {
+	members := m.members(g)
+	if slices.ContainsFunc(members, func(id int) bool { return m.answerOf(id) == "" }) {
 		return // Wait must not overlap a Go from outside
 	}
-	if q.from.inside && (slices.Contains(members, q.from.task) || !x.onWorker(q.from.task)) {
-		return // it could be waiting for its own caller, or for the task that runs its caller
+	from := x.waiter()
+	if from.inside && !slices.Contains(members, from.task) && x.mayHoldUp(from.task, members) {
+		from = x.aside(from)
 	}
-	x.begin(q)
+	x.begin(query{verb: groupWait, from: from, group: g})
+}
+
+// mayHoldUp reports whether one of the members might be unable to return before the task, even once it is cancelled.
+func (x *machine) mayHoldUp(id int, members []int) bool {
+	t := x.model().tasks[id]
+	return slices.Contains(members, id) || !x.runsOn(id, onWorker) || t.kind == batchMember && t.from.inside && x.mayHoldUp(t.from.task, members)
 }
 
 func startBatch(x *machine) {
@@ -147,10 +200,11 @@ func startBatch(x *machine) {
 	}
 	q := query{
 		verb:   pick(x.t, "verb", invokeAll, invokeAny, mapItems),
-		from:   x.outside(),
+		from:   x.waiter(),
 		window: between(x.t, "window", 1, 3),
 		takes:  between(x.t, "takes", 1, 2*maxBatch),
 	}
+	q.stalls = q.verb == mapItems && q.from != background && oneIn(x.t, "stalls", 3)
 	for i := range between(x.t, "size", 0, maxBatch) {
 		q.tasks = append(q.tasks, len(x.model().tasks)+i)
 	}
@@ -158,24 +212,29 @@ func startBatch(x *machine) {
 }
 
 func waitForFutures(x *machine) {
-	futures := x.recent(func(t *task) bool { return t.kind.future() && t.answer == ok && t.runner != detached })
+	futures := x.recent(kind.future)
 	if x.crowded() || len(futures) == 0 {
 		return
 	}
-	q := query{verb: asCompleted, from: x.anywhere()}
+	q := query{verb: asCompleted, from: x.waiter()}
 	if oneIn(x.t, "several", 3) {
 		q.tasks = futures[between(x.t, "first", 0, len(futures)):]
 	} else {
 		q.verb, q.tasks = get, []int{pick(x.t, "future", futures...)}
 	}
-	if !slices.Contains(q.tasks, q.from.task) {
+	if q.verb == get || !slices.Contains(q.tasks, q.from.task) {
 		x.begin(q)
 	}
 }
 
-// recent lists the last few tasks for which wanted is true.
-func (x *machine) recent(wanted func(*task) bool) []int {
-	ids := x.model().ids(wanted)
+// recent lists the last few tasks of the wanted kinds that the test has a handle on.
+func (x *machine) recent(wanted func(kind) bool) (ids []int) {
+	m := x.model()
+	for id, t := range m.tasks {
+		if wanted(t.kind) && m.answerOf(id) == ok && t.runner != detached {
+			ids = append(ids, id)
+		}
+	}
 	return ids[max(len(ids)-4, 0):]
 }
 
@@ -194,38 +253,35 @@ func finishTask(x *machine) {
 	t := x.model().tasks[id]
 	ways := []outcome{ok, ok, ok, ok, ok, ok}
 	if t.kind != execute && t.kind != executeContext && t.kind != keyed {
-		ways = append(ways, failed(id), failed(id))
+		ways = append(ways, failed(id), failed(id), cmp.Or(t.ctx.err, ok), cmp.Or(t.ctx.err, canceled))
 	}
 	if t.runner != detached {
 		ways = append(ways, panicked)
 	}
-	if x.onWorker(id) {
+	if x.runsOn(id, onWorker, onStandIn) {
 		ways = append(ways, exited) // elsewhere it would take the caller with it
 	}
 	x.finish(id, pick(x.t, "how", ways...))
 }
 
 func cancelTask(x *machine) {
-	ids := x.recent(func(t *task) bool { return (t.kind.future() || t.kind.job()) && t.answer == ok && t.runner != detached })
+	ids := x.recent(func(k kind) bool { return k.future() || k.job() })
 	if len(ids) > 0 {
 		id := pick(x.t, "task", ids...)
 		x.step(fmt.Sprint("cancel task ", id), x.real.cancel(id), func(m *model) any { return m.cancel(id) })
 	}
 }
 
-func addContext(x *machine) {
-	var r root
-	if oneIn(x.t, "deadline", 2) {
-		r.deadline = x.model().now + seconds(x.t, "timeout", 1, 8)
-	}
-	x.real.addRoot(r.deadline)
-	x.do(fmt.Sprintf("context %d: %+v", len(x.model().roots), r), func(m *model) { m.roots = append(m.roots, r) })
-}
+func addContext(x *machine) { x.addRoot(root{task: none, deadline: x.drawDeadline(8)}) }
 
 func cancelContext(x *machine) {
-	if from := x.outside(); from != background {
-		x.real.cancels[from.root]()
-		x.do(fmt.Sprint("cancel context ", from.root), func(m *model) { m.endRoot(from.root, canceled) })
+	i := x.recentRoot(func(r root) bool { return r.err == "" && !r.severed })
+	if i == background.root {
+		return
+	}
+	x.real.cancels[i]()
+	x.do(fmt.Sprint("cancel context ", i), func(m *model) { m.endRoot(i, ending{err: canceled}) })
+	if x.model().roots[i].task == none {
 		addContext(x)
 	}
 }
@@ -252,14 +308,12 @@ func tune(x *machine) {
 	}
 }
 
-func waitsInGo(t *task) bool { return t.kind == groupMember && t.answer == "" }
-
 // endPool holds back at first, or most of a run would be spent on a pool that has ended.
 func endPool(x *machine) {
 	switch {
 	case len(x.steps) < 25:
-	case oneIn(x.t, "now", 2) && x.model().count(waitsInGo) == 0:
-		x.stop() // a Go that waits could fail its group halfway through, and to the model this is one move
+	case oneIn(x.t, "now", 2):
+		x.stop()
 	case !x.crowded():
 		x.begin(query{verb: shutdown, from: x.anywhere()})
 	}

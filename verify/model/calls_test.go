@@ -32,19 +32,30 @@ type query struct {
 	from          origin
 	tasks         []int // the futures it is given, or the tasks it submits; never changed in place
 	group         int
-	window, takes int // Map's window, and how many items the loop takes before it breaks
+	window, takes int  // Map's window, and how many items the loop takes before it breaks
+	stalls        bool // Map's input has no end of its own: after its items it waits for the context's
 }
 
 type call struct {
 	query
-	log      string // what it has yielded and returned
+	id  int
+	log string // what it has yielded and returned
+	progress
+}
+
+type progress struct {
 	returned bool
 	slept    bool    // it has had to wait
+	late     bool    // its context ended while it was running a task, so that error is all it may return
 	sent     int     // how many of its tasks it has submitted
 	yielded  int     // how many results Map has yielded
+	stalled  bool    // Map is waiting for its input
+	inputEnd outcome // why Map's input has ended
+	winner   outcome // the value of InvokeAny
 	verdict  outcome // what it will return once its tasks are over
-	borrower int     // the last task that ran on its caller's loan
 }
+
+func (c *call) invokes() bool { return c.verb == invokeAll || c.verb == invokeAny }
 
 func (c *call) say(words ...any) { c.log += fmt.Sprintln(words...) }
 
@@ -54,19 +65,30 @@ func (c *call) finish(words ...any) {
 }
 
 func (m *model) begin(q query) {
-	c := call{query: q, borrower: none}
-	switch q.verb {
-	case shutdown, closePool:
+	c := call{query: q, id: len(m.calls)}
+	if q.verb == shutdown || q.verb == closePool {
 		m.shutdown()
-	case groupWait:
-		m.groups[q.group].waited = true
 	}
-	waitsForPool := q.verb == waitIdle || q.verb == awaitTermination || q.verb == shutdown
-	if waitsForPool && q.from.inside || q.verb == invokeAny && len(q.tasks) == 0 {
+	if m.waitsForItself(q) || q.verb == invokeAny && len(q.tasks) == 0 {
 		c.finish(invalid)
+	} else if q.verb == groupWait {
+		m.groups[q.group].waited = true
 	}
 	c.slept = q.verb == shutdown && m.state != executor.StateTerminated || m.awaited(&c) == ""
 	m.calls = append(m.calls, c)
+}
+
+func (m *model) waitsForItself(q query) bool {
+	if !m.actsForTask(q.from) {
+		return false
+	}
+	switch q.verb {
+	case get:
+		return q.tasks[0] == q.from.task
+	case groupWait:
+		return slices.Contains(m.members(q.group), q.from.task)
+	}
+	return q.verb == waitIdle || q.verb == awaitTermination || q.verb == shutdown
 }
 
 // A reply is one thing that a call can do next.
@@ -74,7 +96,18 @@ type reply func(*model, *call)
 
 func (m *model) callMoves() (moves []move) {
 	for i := range m.calls {
-		for _, reply := range m.replies(&m.calls[i]) {
+		c := &m.calls[i]
+		if c.returned {
+			continue
+		}
+		var replies []reply
+		if c.verb == mapItems {
+			replies = m.cancelAfterFailure(c)
+		}
+		if !m.callLends(c) {
+			replies = append(replies, m.replies(c)...)
+		}
+		for _, reply := range replies {
 			moves = append(moves, func(m *model) { reply(m, &m.calls[i]) })
 		}
 	}
@@ -82,47 +115,53 @@ func (m *model) callMoves() (moves []move) {
 }
 
 func (m *model) replies(c *call) []reply {
-	if c.returned {
-		return nil
-	}
-	if c.borrower != none && m.tasks[c.borrower].phase == running {
-		return m.giveUpOnGroup(c)
-	}
 	switch c.verb {
 	case groupWait:
-		return slices.Concat(m.giveUpOnGroup(c), m.groupWaitReplies(c), m.loans(c, m.members(c.group)))
+		return m.groupWaitReplies(c)
 	case asCompleted:
-		return append(m.asCompletedReplies(c), m.loans(c, c.tasks)...)
-	case invokeAll:
-		return m.invokeAllReplies(c)
-	case invokeAny:
-		return m.invokeAnyReplies(c)
+		return m.asCompletedReplies(c)
+	case invokeAll, invokeAny:
+		return m.invokeReplies(c)
 	case mapItems:
 		return m.mapReplies(c)
 	default:
-		return append(m.waitReplies(c), m.loans(c, c.tasks)...)
+		return m.waitReplies(c)
 	}
 }
 
-// loans lets a task that waits run any task that it waits for.
-func (m *model) loans(c *call, awaited []int) (replies []reply) {
-	if !c.from.inside || m.errOf(c.from) != "" {
-		return nil
-	}
-	for _, id := range awaited {
-		t := &m.tasks[id]
-		awaitsSetup := t.phase == taken && t.awaitsSetup
-		if t.ctxErr == "" && (t.phase == queued || t.phase == beside || awaitsSetup) {
-			replies = append(replies, func(m *model, c *call) {
-				if awaitsSetup {
-					m.busy, m.free = m.busy-1, m.free+1
-				}
-				c.borrower = id
-				m.start(id, onCaller)
-			})
+// waitOf says what a call that has not returned is waiting for.
+func (m *model) waitOf(c *call) wait {
+	w := wait{by: waiter{c.id, none}, from: c.from}
+	switch {
+	case c.verdict != "" || c.stalled:
+	case m.submitting(c):
+		w.by.task, w.partial = c.tasks[c.sent-1], true
+		if w.wants = []int{w.by.task}; c.verb == mapItems && c.yielded < c.sent-1 {
+			w.wants = append(w.wants, c.tasks[c.yielded])
 		}
+	case c.verb == groupWait:
+		w.wants = m.members(c.group)
+	case c.verb == get, c.verb == asCompleted:
+		w.wants, w.partial = c.tasks, c.verb == asCompleted
+	case c.invokes() && c.sent == len(c.tasks):
+		w.wants = c.tasks
+	case c.verb == mapItems && c.yielded < min(c.sent, c.takes) && !m.readsOn(c):
+		w.wants = c.tasks[c.yielded : c.yielded+1]
 	}
-	return replies
+	return w
+}
+
+// hasNews reports whether the call has something to yield or return.
+func (m *model) hasNews(c *call) bool {
+	switch c.verb {
+	case mapItems:
+		return m.tasks[c.tasks[c.yielded]].phase == over
+	case groupWait:
+		return m.allOver(m.members(c.group))
+	case invokeAll, invokeAny:
+		return m.allOver(c.tasks)
+	}
+	return slices.ContainsFunc(c.tasks, func(id int) bool { return m.tasks[id].phase == over })
 }
 
 // awaited is what a simple wait would return now, leaving its context aside.
@@ -138,7 +177,7 @@ func (m *model) awaited(c *call) outcome {
 
 func (m *model) waitReplies(c *call) (replies []reply) {
 	result, ctxErr := m.awaited(c), m.errOf(c.from)
-	if result != "" {
+	if result != "" && !c.late {
 		replies = append(replies, func(_ *model, c *call) { c.finish(result) })
 	}
 	// One cause can end both the context and the wait. Then a call that slept may see either first.
@@ -152,19 +191,19 @@ func (m *model) allOver(ids []int) bool {
 	return !slices.ContainsFunc(ids, func(id int) bool { return m.tasks[id].phase != over })
 }
 
-// giveUpOnGroup cancels the members if Wait's context has ended.
-func (m *model) giveUpOnGroup(c *call) []reply {
-	if c.verb != groupWait || m.errOf(c.from) == "" || m.groups[c.group].err != "" {
-		return nil
+func (m *model) groupWaitReplies(c *call) (replies []reply) {
+	if ctxErr := m.errOf(c.from); ctxErr != "" && m.groups[c.group].err == "" {
+		if replies = append(replies, func(m *model, c *call) { m.failGroup(c.group, ctxErr) }); c.late {
+			return replies
+		}
 	}
-	return []reply{func(m *model, c *call) { m.failGroup(c.group, m.errOf(c.from)) }}
-}
-
-func (m *model) groupWaitReplies(c *call) []reply {
-	if !m.allOver(m.members(c.group)) {
-		return nil
+	if m.allOver(m.members(c.group)) {
+		replies = append(replies, func(m *model, c *call) { c.finish(cmp.Or(m.groups[c.group].err, ok)) })
+		if m.groups[c.group].masked {
+			replies = append(replies, func(_ *model, c *call) { c.finish(canceled) })
+		}
 	}
-	return []reply{func(m *model, c *call) { c.finish(cmp.Or(m.groups[c.group].err, ok)) }}
+	return replies
 }
 
 func (m *model) asCompletedReplies(c *call) (replies []reply) {
@@ -172,9 +211,10 @@ func (m *model) asCompletedReplies(c *call) (replies []reply) {
 		return []reply{func(_ *model, c *call) { c.finish("end") }}
 	}
 	for _, id := range c.tasks {
-		if m.tasks[id].phase == over {
-			replies = append(replies, func(_ *model, c *call) {
+		if m.tasks[id].phase == over && !c.late {
+			replies = append(replies, func(m *model, c *call) {
 				c.say(id)
+				m.stopHesitating(waiter{c.id, none})
 				c.tasks = without(slices.Clone(c.tasks), id)
 			})
 		}
@@ -184,126 +224,6 @@ func (m *model) asCompletedReplies(c *call) (replies []reply) {
 			c.say(ctxErr)
 			c.tasks = nil
 		})
-	}
-	return replies
-}
-
-func (m *model) submitting(c *call) bool {
-	return c.sent > 0 && m.tasks[c.tasks[c.sent-1]].phase == blocked
-}
-
-// sendNext submits the batch's next task, if it has one and may.
-func (m *model) sendNext(c *call) []reply {
-	if c.sent == len(c.tasks) || c.verdict != "" || m.submitting(c) || !m.mayAdmit() {
-		return nil
-	}
-	return []reply{func(m *model, c *call) {
-		if c.verb == mapItems {
-			m.tasks[c.tasks[c.sent]].since = m.now
-		}
-		c.sent++
-		m.submit(c.tasks[c.sent-1])
-	}}
-}
-
-// decide fixes what the batch returns, and cancels the rest of it.
-func decide(verdict outcome) reply {
-	return func(m *model, c *call) {
-		c.verdict = verdict
-		for _, id := range c.tasks[:c.sent] {
-			m.interrupt(id)
-		}
-	}
-}
-
-func (m *model) results(c *call) (results []outcome) {
-	for _, id := range c.tasks {
-		results = append(results, m.tasks[id].result)
-	}
-	return results
-}
-
-func (m *model) invokeAllReplies(c *call) []reply {
-	if !m.allOver(c.tasks) {
-		return m.sendNext(c)
-	}
-	err := ok
-	if len(c.tasks) > 0 {
-		err = m.tasks[c.tasks[len(c.tasks)-1]].answer // once one submission has failed, the rest do
-	}
-	return []reply{func(m *model, c *call) { c.finish(m.results(c), cmp.Or(m.errOf(c.from), err)) }}
-}
-
-func (m *model) invokeAnyReplies(c *call) []reply {
-	if c.verdict != "" {
-		if !m.allOver(c.tasks[:c.sent]) {
-			return nil
-		}
-		return []reply{func(_ *model, c *call) { c.finish(c.verdict) }}
-	}
-	for _, id := range c.tasks {
-		if m.tasks[id].result == ok {
-			return append(m.sendNext(c), decide(valued(id)))
-		}
-	}
-	if m.allOver(c.tasks) {
-		return []reply{decide(cmp.Or(m.errOf(c.from), joined(m.results(c))))}
-	}
-	return m.sendNext(c)
-}
-
-func (m *model) mapReplies(c *call) (replies []reply) {
-	if c.verdict != "" {
-		if !m.allOver(c.tasks[:c.sent]) {
-			return nil
-		}
-		return []reply{func(_ *model, c *call) {
-			if c.verdict != ok {
-				c.say(c.verdict)
-			}
-			c.finish("end")
-		}}
-	}
-	if c.yielded == min(len(c.tasks), c.takes) {
-		return []reply{decide(ok)}
-	}
-	replies = m.mapAhead(c)
-	if m.free > 0 {
-		return replies // a worker is available again before its task's result is
-	}
-	switch id := c.tasks[c.yielded]; m.tasks[id].result {
-	case "":
-	case ok:
-		replies = append(replies, func(m *model, c *call) {
-			c.say(valued(id))
-			c.yielded++
-			if m.submitting(c) {
-				m.tasks[c.tasks[c.sent-1]].since = m.now // it left the line to yield, and submits anew
-			}
-		})
-	default:
-		replies = append(replies, decide(m.tasks[id].result))
-	}
-	if ctxErr := m.errOf(c.from); ctxErr != "" {
-		replies = append(replies, decide(ctxErr))
-	}
-	return replies
-}
-
-// mapAhead fills Map's window or, once an item has failed, cancels the accepted items after that one.
-func (m *model) mapAhead(c *call) (replies []reply) {
-	sent := c.tasks[:c.sent]
-	failedAt := slices.IndexFunc(sent, func(id int) bool { return m.tasks[id].phase == over && m.tasks[id].result != ok })
-	if failedAt < 0 {
-		if c.sent-c.yielded == c.window {
-			return nil
-		}
-		return m.sendNext(c)
-	}
-	for _, id := range sent[failedAt+1:] {
-		if t := &m.tasks[id]; t.answer == ok && t.phase != over && t.ctxErr == "" {
-			replies = append(replies, func(m *model, _ *call) { m.interrupt(id) })
-		}
 	}
 	return replies
 }

@@ -21,7 +21,7 @@ func (m *model) retirement() time.Duration {
 	switch {
 	case len(m.idle) == 0:
 		return never
-	case m.state != executor.StateRunning && len(m.delayed) == 0 && len(m.held) == 0:
+	case m.state != executor.StateRunning && len(m.delayed) == 0 && len(m.held) == 0 && (!m.finishing || m.busy+m.standIns() == 0):
 		return m.now
 	case m.workers() <= m.core && !m.coreTimeout:
 		return never
@@ -40,13 +40,16 @@ func (m *model) nextAlarm() time.Duration {
 			next = min(next, r.deadline)
 		}
 	}
+	if len(m.hesitations) > 0 {
+		next = min(next, m.now.Truncate(patience)+patience)
+	}
 	return next
 }
 
 func (m *model) clockMoves() (moves []move) {
 	for i, r := range m.roots {
-		if r.err == "" && r.deadline > 0 && r.deadline <= m.now {
-			moves = append(moves, func(m *model) { m.endRoot(i, deadline) })
+		if r.expired(m.now) {
+			moves = append(moves, func(m *model) { m.endRoot(i, ending{err: deadline}) })
 		}
 	}
 	if len(m.delayed) > 0 && m.tasks[m.delayed[0]].since <= m.now {
@@ -59,14 +62,20 @@ func (m *model) clockMoves() (moves []move) {
 	return moves
 }
 
-func (m *model) schedule(id int) {
-	t := &m.tasks[id]
-	t.answer = ok
-	if t.kind == onCalendar {
+func (m *model) startJob(id int) {
+	switch t := &m.tasks[id]; {
+	case t.period <= 0:
+		m.refuse(id, invalid)
+	case m.doom(t) != "":
+		m.refuse(id, m.doom(t))
+	case m.state != executor.StateRunning:
+		m.reject(id, shutDown)
+	case t.kind == onCalendar:
+		t.answer = ok
 		m.armOnCalendar(id)
-		return
+	default:
+		m.arm(id, later(m.now, t.delay))
 	}
-	m.arm(id, later(m.now, t.delay))
 }
 
 func (m *model) arm(id int, due time.Duration) {
@@ -91,16 +100,28 @@ func (r request) nextOnCalendar(after time.Duration) (next time.Duration, more b
 	return next, next <= r.last
 }
 
+// whyJobEnds says why a periodic job will not run again, if there is a reason.
+func (m *model) whyJobEnds(t *task) outcome {
+	switch {
+	case t.lastRun:
+		return canceled
+	case m.roots[t.from.root].err != "":
+		return m.roots[t.from.root].err
+	case m.state == executor.StateShutdown:
+		return shutDown
+	case m.state == executor.StateStop:
+		return stopped
+	}
+	return m.doom(t)
+}
+
 // repeat decides what follows a run of a periodic job.
 func (m *model) repeat(id int) {
+	m.disown(id)
 	t := &m.tasks[id]
-	switch why := cmp.Or(t.ending, m.roots[t.from.root].err); {
+	switch why := m.whyJobEnds(t); {
 	case why != "":
 		m.end(id, why)
-	case m.state == executor.StateShutdown:
-		m.end(id, shutDown)
-	case m.state == executor.StateStop:
-		m.end(id, stopped)
 	case t.kind == onCalendar:
 		m.armOnCalendar(id)
 	case t.kind == fixedDelay:

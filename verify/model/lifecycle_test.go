@@ -1,43 +1,32 @@
 package model
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
 	"github.com/executor/executor"
 )
 
-// This file models contexts, cancellation, tuning and shutdown.
-
-// errOf says why the context has ended, if it has. That its task returned is no reason.
-func (m *model) errOf(from origin) outcome {
-	if from.task != none {
-		return m.tasks[from.task].ctxErr
-	}
-	return m.roots[from.root].err
-}
-
-func (m *model) endRoot(i int, why outcome) {
-	m.roots[i].err = cmp.Or(m.roots[i].err, why)
-	for _, id := range m.ids(func(t *task) bool { return t.from.root == i }) {
-		m.tasks[id].ctxErr = cmp.Or(m.tasks[id].ctxErr, why)
-	}
-}
-
-func (m *model) interrupt(id int) {
-	if t := &m.tasks[id]; t.phase != over {
-		t.ctxErr = cmp.Or(t.ctxErr, canceled)
-	}
-}
+// This file models cancellation, tuning and shutdown.
 
 // conclude draws the consequences whose order does not matter.
 func (m *model) conclude() {
-	// Whether a task that is let go finds room in the queue depends on how many have been dropped by then.
-	orderMatters := m.count(func(t *task) bool { return t.phase == held || t.phase == atLimit }) > 0
-	for !orderMatters && len(m.doomed()) > 0 {
-		m.dropForContext(m.doomed()[0])
+	// Whether a task that is still to come finds room depends on how many have been dropped by then.
+	toCome := m.count(func(t *task) bool {
+		return t.waitsForRoom() || t.phase == cleared || t.phase == held || t.phase == unsent && !t.canceled
+	})
+	for _, id := range m.doomed() {
+		t := &m.tasks[id]
+		r, gated := m.roots[t.from.root], t.kind == keyed || t.kind == groupMember
+		reasonIsFinal := !r.follows() && !r.expired(m.now)
+		if reasonIsFinal && (toCome == 0 || !gated && toCome <= m.capacity-len(m.queue)) {
+			m.dropForContext(id)
+		}
 	}
+	if m.state == executor.StateShutdown && (len(m.admissible()) > 0 || m.count(func(t *task) bool { return t.phase == cleared }) > 0) {
+		m.finishing = true
+	}
+	m.trackWaits()
 	if m.state != executor.StateRunning && m.state != executor.StateTerminated &&
 		m.quiet() && len(m.delayed) == 0 && m.workers() == 0 {
 		m.state = executor.StateTerminated
@@ -46,34 +35,73 @@ func (m *model) conclude() {
 }
 
 func (m *model) doomed() []int {
-	return m.ids(func(t *task) bool { return t.pending() && t.ctxErr != "" })
+	return m.ids(func(t *task) bool { return t.pending() && m.doom(t) != "" })
 }
 
 func (m *model) dropForContext(id int) {
 	t := &m.tasks[id]
-	if (t.kind == executeContext || t.kind == keyed) && !m.warned {
+	// Work that is cancelled along with its submitter is not lost by mistake.
+	if (t.kind == executeContext || t.kind == keyed) && m.roots[t.from.root].err != "" && !m.warned {
 		m.warned = true
-		m.report(handled(t.ctxErr))
+		m.report(handled(m.doom(t)))
 	}
-	m.drop(id, t.ctxErr)
+	m.drop(id, m.doom(t))
 }
 
 // cancelMoves drops tasks whose contexts have ended, and sends away submitters that wait in vain.
-func (m *model) cancelMoves() (moves []move) {
+func (m *model) cancelMoves() (moves, optional []move) {
 	for _, id := range m.doomed() {
 		moves = append(moves, func(m *model) { m.dropForContext(id) })
 	}
-	for _, id := range m.ids(func(t *task) bool { return t.phase == blocked || t.phase == atLimit }) {
-		switch t := m.tasks[id]; {
-		case t.ctxErr != "" && (t.kind == executeContext || t.kind == submit):
-			moves = append(moves, func(m *model) { m.reject(id, t.ctxErr) }) // it is the policy's error
-		case t.ctxErr != "":
-			moves = append(moves, func(m *model) { m.refuse(id, t.ctxErr) })
-		case m.state != executor.StateRunning:
-			moves = append(moves, func(m *model) { m.reject(id, shutDown) })
+	for _, id := range m.ids(func(t *task) bool { return t.waitsForRoom() || t.phase == turnedAway }) {
+		for _, why := range m.refusals(&m.tasks[id]) {
+			t, leave := &m.tasks[id], func(m *model) { m.sendAway(id, why) }
+			switch {
+			case m.submitterLends(id):
+				if t.phase != turnedAway {
+					optional = append(optional, func(m *model) { m.tasks[id].phase, m.tasks[id].result = turnedAway, why })
+				}
+			case why == shutDown && !m.mustNoticeShutdown(t):
+				optional = append(optional, leave)
+			default:
+				moves = append(moves, leave)
+			}
 		}
 	}
-	return moves
+	return moves, optional
+}
+
+// refusals lists the reasons for which a submitter should stop waiting for room.
+func (m *model) refusals(t *task) (reasons []outcome) {
+	if t.phase == turnedAway {
+		reasons = append(reasons, t.result)
+	}
+	if why := m.doom(t); why != "" {
+		reasons = append(reasons, why)
+	}
+	if why := m.errOf(t.from); why != "" && !m.outlived(t.from) {
+		reasons = append(reasons, why)
+	}
+	if !m.isOpenTo(t) {
+		reasons = append(reasons, shutDown)
+	}
+	return slices.Compact(reasons)
+}
+
+// mustNoticeShutdown makes one exception. A goroutine that began to wait for a running task, with a context that
+// outlives that task, may be refused only when its turn comes.
+func (m *model) mustNoticeShutdown(t *task) bool {
+	leftBehind := m.state == executor.StateShutdown && t.kind.subtask() && !t.from.bound && m.roots[t.from.root].severed
+	keptWaiting := t.phase == atLimit && !m.underLimit(t) || t.phase == blocked && !m.hasRoom()
+	return !m.isOpenTo(t) && (!leftBehind || !keptWaiting)
+}
+
+func (m *model) sendAway(id int, why outcome) {
+	if kind := m.tasks[id].kind; why == shutDown || kind == executeContext || kind == submit {
+		m.reject(id, why) // A context's error counts only as the policy's.
+	} else {
+		m.refuse(id, why)
+	}
 }
 
 // quiet reports whether no task of the pool runs or waits.
@@ -90,11 +118,9 @@ func (m *model) cancel(id int) bool {
 		m.drop(id, canceled)
 		return true
 	}
-	live := t.kind.periodic() && t.phase == running && t.ctxErr == "" && m.state == executor.StateRunning
-	if live {
-		t.ending = canceled
-	}
-	m.interrupt(id)
+	live := t.kind.periodic() && t.phase == running && m.whyJobEnds(t) == ""
+	t.lastRun = t.lastRun || live
+	m.abort(id, "")
 	return live
 }
 
@@ -120,14 +146,14 @@ func (m *model) stop(got []int) []int {
 		chains = append(chains, slices.DeleteFunc(slices.Concat(m.arrivals, m.held), otherwise))
 	}
 
-	m.state = max(m.state, executor.StateStop)
+	m.state, m.finishing = max(m.state, executor.StateStop), false
 	want := slices.Concat(waiting, notDue)
 	for _, id := range want {
 		m.drop(id, stopped)
 	}
 	for _, id := range m.ids(func(t *task) bool { return t.phase == running && t.runner != detached }) {
-		m.tasks[id].stopped = m.tasks[id].stopped || m.tasks[id].ctxErr == ""
-		m.interrupt(id)
+		m.tasks[id].canceled = true
+		m.endContext(id, ending{canceled, stopped})
 	}
 
 	if len(got) != len(want) || !sameSet(got[:len(waiting)], waiting) || !sameSet(got[len(waiting):], notDue) {

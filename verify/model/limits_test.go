@@ -2,8 +2,7 @@ package model
 
 import (
 	"slices"
-
-	"github.com/executor/executor"
+	"strings"
 )
 
 // This file models Keyed and Group, which hold tasks back from the pool.
@@ -13,15 +12,16 @@ const keys = 3
 type group struct {
 	limit  int     // negative for no limit
 	err    outcome // the first
+	masked bool    // that member's return also ended a derived context, whose error may have come first
 	waited bool    // Wait has been called
 }
 
-// underLimit reports whether the Keyed or Group has room for a task from outside the pool.
+// underLimit reports whether the Keyed or Group has room for a task whose submitter can be made to wait.
 func (m *model) underLimit(t *task) bool {
 	if t.kind == keyed {
 		return m.count(func(o *task) bool { return o.kind == keyed && (o.waiting() || o.phase == taken) }) < m.keyedCapacity
 	}
-	return m.hasTurn(t)
+	return m.hasTurn(t) && !slices.ContainsFunc(m.held, func(id int) bool { return sameGate(&m.tasks[id], t) })
 }
 
 // hasTurn reports whether the task's key is free, or its group below the limit.
@@ -31,28 +31,48 @@ func (m *model) hasTurn(t *task) bool {
 		limit = m.groups[t.group].limit
 	}
 	return limit < 0 || limit > m.count(func(o *task) bool {
-		return sameLine(o, t) && slices.Contains([]phase{blocked, beside, queued, taken, running, failing}, o.phase)
+		return sameLine(o, t) && slices.Contains([]phase{cleared, blocked, beside, queued, taken, running, failing}, o.phase)
 	})
 }
 
-func sameLine(a, b *task) bool { return a.kind == b.kind && a.key == b.key && a.group == b.group }
+func sameGate(a, b *task) bool { return a.kind == b.kind && a.group == b.group }
+func sameLine(a, b *task) bool { return sameGate(a, b) && a.key == b.key }
+
+// exempt reports whether the submitter might wait for itself, as a running task of the Keyed or Group or its descendant.
+func (m *model) exempt(t *task) bool {
+	return m.actsForTask(t.from) && m.runningAncestor(t.from.task, func(o *task) bool { return sameGate(o, t) }) != none
+}
 
 func (m *model) submitLimited(id int) {
+	if t := &m.tasks[id]; m.exempt(t) {
+		m.hold(id)
+	} else {
+		t.phase = atLimit // until a release move, which may come at once
+	}
+}
+
+func (m *model) hold(id int) {
+	m.accept(id)
+	m.tasks[id].phase = held
+	m.held = append(m.held, id)
+}
+
+// pass lets in a task whose submitter waited at the limit. Only a member needs room in the pool too.
+func (m *model) pass(id int) {
 	switch t := &m.tasks[id]; {
-	case !t.from.inside && !m.underLimit(t):
-		t.phase = atLimit
-	case !t.from.inside && t.kind == groupMember:
-		t.phase = blocked // until an admission move, which may come at once
-	default:
+	case t.kind == keyed:
+		m.hold(id)
+	case m.hasRoom():
 		m.accept(id)
-		t.phase = held
-		m.held = append(m.held, id)
+		m.place(id)
+	default:
+		t.phase = cleared
 	}
 }
 
 // release lets a task go that was accepted earlier, and so cannot be refused.
 func (m *model) release(id int) {
-	if m.state == executor.StateRunning && m.hasRoom() {
+	if m.hasRoom() {
 		m.place(id)
 	} else {
 		m.setBeside(id)
@@ -73,11 +93,19 @@ func (m *model) releaseMoves() (moves []move) {
 			m.failGroup(m.tasks[id].group, m.tasks[id].result)
 		})
 	}
-	if m.state != executor.StateRunning {
-		return moves
+	for _, id := range m.ids(func(t *task) bool { return t.phase == atLimit && m.doom(t) == "" && m.isOpenTo(t) && m.underLimit(t) }) {
+		if m.tasks[id].kind == keyed || m.mayAdmit() {
+			moves = append(moves, func(m *model) { m.pass(id) })
+		}
 	}
-	for _, id := range m.ids(func(t *task) bool { return t.phase == atLimit && t.ctxErr == "" && m.underLimit(t) }) {
-		moves = append(moves, func(m *model) { m.submitLimited(id) })
+	for _, id := range m.ids(func(t *task) bool { return t.phase == cleared }) {
+		if m.submitterLends(id) {
+			continue
+		}
+		moves = append(moves, func(m *model) { m.tasks[id].phase = blocked })
+		if m.hasRoom() && m.mayAdmit() && m.isOpenTo(&m.tasks[id]) {
+			moves = append(moves, func(m *model) { m.pass(id) }) // If it is doomed by now, it is accepted and dropped.
+		}
 	}
 	return moves
 }
@@ -91,7 +119,11 @@ func (m *model) failGroup(g int, why outcome) {
 		return
 	}
 	m.groups[g].err = why
+	var cause outcome
+	if strings.Contains(string(why), string(stopped)) {
+		cause = stopped
+	}
 	for _, id := range m.members(g) {
-		m.interrupt(id)
+		m.abort(id, cause)
 	}
 }

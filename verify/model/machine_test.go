@@ -25,6 +25,7 @@ type machine struct {
 	models  []*model
 	steps   []string
 	failure string
+	nesting int // how many calls in six are made with the context of a running task
 }
 
 // model is for choosing steps, by facts on which all the models agree.
@@ -38,19 +39,22 @@ func (x *machine) step(description string, answer any, apply func(*model) any) {
 	got := x.real.view(fmt.Sprint(answer))
 	for _, m := range x.models {
 		m.events = nil
+		m.reviewWaits()
 		m.answer = fmt.Sprint(apply(m))
 	}
-	possible := settle(x.models)
-	x.models = slices.DeleteFunc(slices.Clone(possible), func(m *model) bool { return len(differences(m.view(), got)) > 0 })
+	before := x.models
+	x.models = settle(before, func(m *model) bool { return m.mayLeadTo(got) })
+	x.models = slices.DeleteFunc(x.models, func(m *model) bool { return len(differences(m.view(), got)) > 0 })
 	if len(x.models) == 0 {
+		possible := settle(before, func(*model) bool { return true })
 		x.fail("the pool is in none of the %d states that the model allows; the nearest differs in\n%s",
 			len(possible), nearest(possible, got))
 	}
 }
 
 func (x *machine) fail(format string, args ...any) {
-	x.failure = lines(x.steps) + "\n\n" + fmt.Sprintf(format, args...)
-	x.t.Fatal(x.failure)
+	x.failure = fmt.Sprintf(format, args...)
+	x.t.Fatal(lines(x.steps) + "\n\n" + x.failure)
 }
 
 // do is step for an action with no answer.
@@ -79,6 +83,10 @@ func (x *machine) begin(q query) {
 }
 
 func (x *machine) finish(id int, how outcome) {
+	if m := x.model(); m.roots[m.tasks[id].from.root].task != none {
+		// This step may also end the context that the task was submitted with. Only one that is watched can tell which came first.
+		x.real.task(id).ctx.Done()
+	}
 	x.real.task(id).finish <- how
 	x.do(fmt.Sprintf("finish task %d: %s", id, how), func(m *model) { m.finish(id, how) })
 }
@@ -104,16 +112,23 @@ func (x *machine) sleep(d time.Duration) {
 	}
 }
 
-func (x *machine) onWorker(id int) bool {
-	return !slices.ContainsFunc(x.models, func(m *model) bool { return m.tasks[id].runner != onWorker })
+// runsOn reports whether all the models give the task one of these runners.
+func (x *machine) runsOn(id int, runners ...runner) bool {
+	return !slices.ContainsFunc(x.models, func(m *model) bool { return !slices.Contains(runners, m.tasks[id].runner) })
+}
+
+func (x *machine) addRoot(r root) int {
+	x.real.addRoot(r)
+	x.do(fmt.Sprintf("context %d: %+v", len(x.model().roots), r), func(m *model) { m.addRoot(r) })
+	return len(x.model().roots) - 1
 }
 
 // attentive lists the running tasks that are not inside a call, and so can take an order.
 func (x *machine) attentive() []int {
 	m := x.model()
 	ids := m.ids(func(t *task) bool { return t.phase == running })
-	for _, t := range m.tasks {
-		if t.from.inside && t.answer == "" {
+	for id, t := range m.tasks {
+		if t.from.inside && t.kind != batchMember && m.answerOf(id) == "" {
 			ids = without(ids, t.from.task)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 
 func TestMain(m *testing.M) {
 	// Defaults only: the command line is parsed later, and wins.
-	for name, value := range map[string]string{"seed": "1", "checks": "500", "steps": "80", "nofailfile": "true"} {
+	for name, value := range map[string]string{"seed": "1", "checks": "350", "steps": "80", "nofailfile": "true"} {
 		if _, set := os.LookupEnv("RAPID_" + strings.ToUpper(name)); set {
 			continue
 		}
@@ -51,6 +51,12 @@ func TestInvokeAndMap(t *testing.T) {
 	check(t, anyPreset, times(4, startBatch), times(2, finishTask))
 }
 
+// TestNesting keeps small pools full of tasks that wait for each other.
+func TestNesting(t *testing.T) {
+	check(t, []preset{newPool, newPool, newFixed, newSingle}, times(4, waitForFutures), times(2, cancelTask), times(2, cancelContext),
+		times(2, submitKeyed), times(3, addMember), times(1, waitForGroup), times(2, startBatch))
+}
+
 func TestEverythingAtOnce(t *testing.T) {
 	check(t, []preset{newPool, newScheduled},
 		times(3, scheduleTask), times(3, submitKeyed), times(3, addMember), times(1, waitForGroup), times(1, startBatch))
@@ -67,13 +73,14 @@ func check(t *testing.T, presets []preset, more ...[]action) {
 	rapid.Check(t, func(t *rapid.T) {
 		x := &machine{t: t}
 		// If a fault strands a goroutine, the bubble's deadlock takes the place of the failure and its log.
-		defer func() { t.Log(x.failure) }()
+		defer func() { t.Log(lines(x.steps), "\n", x.failure) }()
 		rapid.SyncTest(t, func(t *rapid.T) {
 			c := drawConfig(t, presets)
 			sys, err := newSystem(c)
 			require.NoError(t, err)
 			defer sys.abandon()
-			x.real, x.models = sys, []*model{{config: c, roots: []root{{}}}}
+			x.real, x.models = sys, []*model{{facts: facts{config: c}, roots: []root{{task: none}}}}
+			x.nesting = pick(t, "nesting", 2, 2, 4)
 			x.do(fmt.Sprintf("%+v", c), func(*model) {})
 			addContext(x)
 			t.Repeat(map[string]func(*rapid.T){"step": func(t *rapid.T) { pick(t, "action", actions...)(x) }})

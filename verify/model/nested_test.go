@@ -5,7 +5,9 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -20,20 +22,29 @@ type node struct {
 	id       int
 	verb     verb
 	sleep    time.Duration
-	limit    int // of a group, or Map's window
+	limit    int  // of a group, or Map's window
+	aside    bool // it waits on another goroutine than its own
+	abroad   bool // its children are on the next pool, if there is one
 	children []*node
 }
 
-func drawTree(t *rapid.T, depth int, count *int) *node {
+var (
+	helperVerbs = []verb{groupWait, invokeAll, invokeAny, mapItems}
+	allVerbs    = append([]verb{get, asCompleted}, helperVerbs...)
+)
+
+func drawTree(t *rapid.T, verbs []verb, depth int, count *int) *node {
 	n := &node{
-		id:    *count,
-		verb:  pick(t, "verb", get, asCompleted, groupWait, invokeAll, invokeAny, mapItems),
-		sleep: seconds(t, "sleep", 0, 2),
-		limit: between(t, "limit", 1, 3),
+		id:     *count,
+		verb:   pick(t, "verb", verbs...),
+		sleep:  seconds(t, "sleep", 0, 2),
+		limit:  between(t, "limit", 1, 3),
+		aside:  oneIn(t, "aside", 4),
+		abroad: oneIn(t, "abroad", 4),
 	}
 	*count++
 	for range between(t, "children", 0, min(depth*2, 4)) {
-		n.children = append(n.children, drawTree(t, depth-1, count))
+		n.children = append(n.children, drawTree(t, verbs, depth-1, count))
 	}
 	return n
 }
@@ -47,22 +58,57 @@ func (n *node) sum() int {
 	return sum
 }
 
-// An evaluation adds up a tree on a pool.
+// An evaluation is one pool's part in adding up a tree.
 type evaluation struct {
+	config
 	pool *executor.Pool
+	next *evaluation // Work only ever moves on, since a cycle across pools could deadlock.
 
 	mu                  sync.Mutex
-	runs                map[int]int
+	runs                []int
 	working, mostAtOnce int
+	strayed             []int // the tasks that saw no set-up of their goroutine's, or one that was in use
 }
 
-func (e *evaluation) work(n *node) {
+// A connection is what a worker's set-up provides.
+type connection struct {
+	goroutine string
+	inUse     atomic.Bool
+}
+
+func newEvaluation(t *rapid.T, next *evaluation) *evaluation {
+	e := &evaluation{config: drawConfig(t, anyPreset), next: next}
+	e.policy = pick(t, "policy that drops nothing", block, callerRuns)
+	var opts []executor.Option
+	if e.workerSetup {
+		opts = append(opts, executor.WithWorkerSetup(func(ctx context.Context, _ int) (context.Context, func(), error) {
+			return context.WithValue(ctx, setupKey{}, &connection{goroutine: goroutine()}), nil, nil
+		}))
+	}
+	var err error
+	e.pool, _, err = e.build(opts...)
+	require.NoError(t, err)
+	return e
+}
+
+func (e *evaluation) work(ctx context.Context, n *node) {
+	conn, _ := ctx.Value(setupKey{}).(*connection)
+	sound := !e.workerSetup || e.policy == callerRuns
+	if conn != nil {
+		sound = e.workerSetup && conn.goroutine == goroutine() && !conn.inUse.Swap(true)
+		defer conn.inUse.Store(false)
+	}
 	e.mu.Lock()
-	e.runs[n.id]++
+	if e.runs = append(e.runs, n.id); !sound {
+		e.strayed = append(e.strayed, n.id)
+	}
 	e.working++
 	e.mostAtOnce = max(e.mostAtOnce, e.working)
 	e.mu.Unlock()
-	time.Sleep(n.sleep)
+	select {
+	case <-time.After(n.sleep):
+	case <-ctx.Done():
+	}
 	e.mu.Lock()
 	e.working--
 	e.mu.Unlock()
@@ -70,12 +116,25 @@ func (e *evaluation) work(n *node) {
 
 func (e *evaluation) task(n *node) intFunc {
 	return func(ctx context.Context) (int, error) {
-		e.work(n)
+		e.work(ctx, n)
+		where := e
+		if n.abroad && e.next != nil {
+			where = e.next
+		}
 		var children []intFunc
 		for _, child := range n.children {
-			children = append(children, e.task(child))
+			children = append(children, where.task(child))
 		}
-		values, err := e.gather(ctx, n, children)
+		var values []int
+		var err error
+		gather := func() { values, err = where.gather(ctx, n, children) }
+		if n.aside && e.preset != newSingle { // That pool would run nothing for the other goroutine.
+			var other sync.WaitGroup
+			other.Go(gather)
+			other.Wait()
+		} else {
+			gather()
+		}
 		sum := n.id
 		for _, value := range values {
 			sum += value
@@ -144,33 +203,76 @@ func (e *evaluation) futures(ctx context.Context, v verb, fns []intFunc) ([]*exe
 	return completed, nil
 }
 
-func TestTasksThatWaitForTasks(t *testing.T) {
-	property := func(t *rapid.T) {
-		c := drawConfig(t, anyPreset)
-		c.policy = pick(t, "policy that drops nothing", block, callerRuns)
-		pool, _, err := c.build()
-		require.NoError(t, err)
-		defer pool.ShutdownNow()
+// A trial is a tree that has been started on two pools.
+type trial struct {
+	*rapid.T
+	ctx           context.Context
+	first, second *evaluation
+	tree          *node
+	nodes         int
+	future        *executor.Future[int]
+}
 
-		nodes := 0
-		tree := drawTree(t, 4, &nodes)
-		e := &evaluation{pool: pool, runs: map[int]int{}}
-		// The fake clock reaches this deadline only if the tasks are deadlocked.
-		ctx, cancel := context.WithTimeout(context.Background(), time.Hour)
-		defer cancel()
-		f, err := executor.Submit(ctx, pool, e.task(tree))
-		require.NoError(t, err)
-		sum, err := f.Get(ctx)
+// checkTrees runs a property on trials, and then checks what holds however a trial went.
+func checkTrees(t *testing.T, verbs []verb, property func(*trial)) {
+	rapid.Check(t, func(t *rapid.T) {
+		rapid.SyncTest(t, func(t *rapid.T) {
+			// The fake clock reaches this deadline only if the tasks are deadlocked.
+			ctx, cancel := context.WithTimeout(context.Background(), time.Hour)
+			defer cancel()
+			r := &trial{T: t, ctx: ctx, second: newEvaluation(t, nil)}
+			defer r.second.pool.ShutdownNow()
+			r.first = newEvaluation(t, r.second)
+			defer r.first.pool.ShutdownNow()
+			t.Logf("%+v\n%+v", r.first.config, r.second.config)
 
-		require.NoError(t, err, "%+v", c)
-		require.Equal(t, tree.sum(), sum)
-		require.NoError(t, pool.Shutdown(ctx))
-		for id := range nodes {
-			require.Equal(t, 1, e.runs[id], "runs of task %d", id)
-		}
-		require.LessOrEqual(t, e.mostAtOnce, c.max)
-		stats := pool.Stats()
-		require.Equal(t, stats.Accepted, stats.Completed+stats.Canceled)
-	}
-	rapid.Check(t, func(t *rapid.T) { rapid.SyncTest(t, property) })
+			r.tree = drawTree(t, verbs, 4, &r.nodes)
+			var err error
+			r.future, err = executor.Submit(ctx, r.first.pool, r.first.task(r.tree))
+			require.NoError(t, err)
+			synctest.Wait()
+			property(r)
+
+			for _, e := range []*evaluation{r.first, r.second} {
+				require.NoError(t, e.pool.Shutdown(ctx))
+				require.Empty(t, e.strayed)
+				if e == r.first || e.policy != callerRuns { // The other pool's tasks are extra callers.
+					require.LessOrEqual(t, e.mostAtOnce, e.max)
+				}
+				stats := e.pool.Stats()
+				require.Equal(t, stats.Accepted, stats.Completed+stats.Canceled)
+			}
+		})
+	})
+}
+
+func (r *trial) requireSum() {
+	sum, err := r.future.Get(r.ctx)
+	require.NoError(r, err)
+	require.Equal(r, r.tree.sum(), sum)
+	runs := slices.Concat(r.first.runs, r.second.runs)
+	slices.Sort(runs)
+	require.Len(r, runs, r.nodes)
+	require.Len(r, slices.Compact(runs), r.nodes)
+}
+
+func TestTasksThatWaitForTasks(t *testing.T) { checkTrees(t, allVerbs, (*trial).requireSum) }
+
+func TestTreeFinishesDuringShutdown(t *testing.T) {
+	checkTrees(t, helperVerbs, func(r *trial) {
+		time.Sleep(seconds(r.T, "shutdown", 0, 4))
+		require.NoError(r, r.first.pool.Shutdown(r.ctx))
+		r.requireSum()
+	})
+}
+
+func TestCancelEndsTreeAtOnce(t *testing.T) {
+	checkTrees(t, allVerbs, func(r *trial) {
+		time.Sleep(seconds(r.T, "cancel", 0, 6))
+		canceledAt := time.Now()
+		r.future.Cancel()
+		require.NoError(r, r.first.pool.WaitIdle(r.ctx))
+		require.NoError(r, r.second.pool.WaitIdle(r.ctx))
+		require.Zero(r, time.Since(canceledAt))
+	})
 }

@@ -17,23 +17,23 @@ func (m *model) addWorker() {
 }
 
 func (m *model) add(r request) int {
-	m.tasks = append(m.tasks, task{request: r, ctxErr: m.errOf(r.from), since: m.now})
+	m.tasks = append(m.tasks, task{request: r, parent: r.from.task, bound: r.from.bound, canceled: m.forbids(r.from), since: m.now})
 	return len(m.tasks) - 1
 }
 
 func (m *model) submit(id int) {
 	t := &m.tasks[id]
 	switch {
-	case t.kind.periodic() && t.period <= 0:
-		m.refuse(id, invalid)
-	case t.ctxErr != "":
-		m.refuse(id, t.ctxErr)
+	case t.kind.periodic():
+		m.startJob(id)
+	case m.doom(t) != "":
+		m.refuse(id, m.doom(t))
 	case t.kind == groupMember && m.groups[t.group].err != "":
 		m.refuse(id, canceled)
-	case m.state != executor.StateRunning:
+	case !m.isOpenTo(t):
 		m.reject(id, shutDown)
 	case t.kind.scheduled():
-		m.schedule(id)
+		m.arm(id, later(m.now, t.delay))
 	case t.kind == keyed || t.kind == groupMember:
 		m.submitLimited(id)
 	case m.hasRoom():
@@ -46,9 +46,23 @@ func (m *model) submit(id int) {
 	}
 }
 
+// isOpenTo reports whether the pool's state lets it accept the task. A running task may finish its job during Shutdown.
+func (m *model) isOpenTo(t *task) bool {
+	return m.state == executor.StateRunning || m.state == executor.StateShutdown && t.kind.subtask() && m.actsForTask(t.from)
+}
+
 func (m *model) accept(id int) {
 	m.totals.Accepted++
 	m.tasks[id].answer = ok
+	m.finishing = m.state == executor.StateShutdown
+}
+
+// answerOf is what the submitter has heard so far.
+func (m *model) answerOf(id int) outcome {
+	if m.submitterLends(id) {
+		return ""
+	}
+	return m.tasks[id].answer
 }
 
 func (m *model) reject(id int, why outcome) {
@@ -103,9 +117,14 @@ func (m *model) wake(id int) {
 }
 
 func (m *model) take(id int) {
-	m.withdraw(id)
-	m.tasks[id].phase = taken
+	m.assign(id, onWorker, true)
 	m.busy++
+}
+
+func (m *model) assign(id int, to runner, seesSetup bool) {
+	m.withdraw(id)
+	t := &m.tasks[id]
+	t.phase, t.runner, t.seesSetup = taken, to, seesSetup && m.workerSetup
 }
 
 func (m *model) enqueue(id int) {
@@ -144,14 +163,10 @@ func (m *model) applyPolicy(id int) {
 	case userPanic:
 		m.reject(id, panicked)
 	case block:
-		if !t.from.inside {
-			t.phase = blocked
-			return
-		}
-		fallthrough // a task does not wait for room: it lends its worker
+		t.phase = blocked
 	case callerRuns:
 		m.accept(id)
-		m.start(id, onCaller)
+		m.assign(id, onCaller, t.from.inside && m.tasks[t.from.task].seesSetup)
 		t.answer = ""
 	case discard, userIgnore:
 		m.accept(id)
@@ -163,7 +178,7 @@ func (m *model) applyPolicy(id int) {
 	case userDetach:
 		m.accept(id)
 		m.countDrop(discarded)
-		m.start(id, detached)
+		m.assign(id, detached, false)
 	case discardOldest:
 		m.accept(id)
 		victim := m.victim(id)
@@ -189,7 +204,7 @@ func (m *model) victim(newcomer int) int {
 
 // admissible lists the blocked submitters' tasks, any of which may be next.
 func (m *model) admissible() []int {
-	return m.ids(func(t *task) bool { return t.phase == blocked && t.ctxErr == "" && m.state == executor.StateRunning })
+	return m.ids(func(t *task) bool { return t.phase == blocked && m.doom(t) == "" && m.isOpenTo(t) })
 }
 
 func (m *model) admissionMoves() (moves []move) {
@@ -220,7 +235,7 @@ func (m *model) upNext() []int {
 	}
 }
 
-func (m *model) workerMoves() (moves []move) {
+func (m *model) workerMoves() (moves, optional []move) {
 	for _, id := range m.ids(func(t *task) bool { return t.phase == taken }) {
 		moves = append(moves, func(m *model) { m.runOrDrop(id) })
 		if m.tasks[id].awaitsSetup && len(m.idle) > 0 {
@@ -231,11 +246,13 @@ func (m *model) workerMoves() (moves []move) {
 		}
 	}
 	if m.workers() > m.max {
-		return append(moves, m.surplusMoves()...)
+		return append(moves, m.surplusMoves()...), nil
 	}
 	for _, id := range m.upNext() {
-		if m.free > 0 {
+		if m.free > 0 && !m.passedOver {
 			moves = append(moves, func(m *model) {
+				// Loans and tasks take turns, except that a worker which has just been set up owes a task its start.
+				m.passedOver = m.anyRecalled() && !m.workerSetup
 				if m.tasks[id].phase == blocked {
 					m.accept(id)
 				}
@@ -251,18 +268,17 @@ func (m *model) workerMoves() (moves []move) {
 		moves = append(moves, (*model).addWorker)
 	}
 	if len(m.arrivals) > 0 {
-		return moves
+		return moves, nil
 	}
 	if m.free > 0 {
 		moves = append(moves, func(m *model) { m.free, m.idle = m.free-1, append(m.idle, m.now) })
 	}
-	if m.free > 0 && m.workerSetup && m.state != executor.StateRunning {
-		moves = append(moves, func(m *model) { m.free-- }) // after Goexit, with no task to be set up again for
-	}
 	if m.retirement() <= m.now {
 		moves = append(moves, func(m *model) { m.idle = m.idle[1:] })
+	} else if n := len(m.idle); n > 0 && m.idle[n-1] == m.now && m.workerSetup && m.state != executor.StateRunning {
+		optional = append(optional, func(m *model) { m.idle = m.idle[:n-1] }) // It has no task to be set up for.
 	}
-	return moves
+	return moves, optional
 }
 
 // surplusMoves has a worker above the maximum leave.
@@ -277,22 +293,15 @@ func (m *model) surplusMoves() []move {
 }
 
 func (m *model) runOrDrop(id int) {
-	if m.tasks[id].ctxErr == "" {
-		m.start(id, onWorker)
+	t := &m.tasks[id]
+	if m.doom(t) != "" {
+		m.dropForContext(id)
+		m.vacate(id)
 		return
 	}
-	m.busy--
-	m.free++
-	m.dropForContext(id)
-}
-
-func (m *model) start(id int, by runner) {
-	m.withdraw(id)
-	t := &m.tasks[id]
-	t.phase, t.runner, t.started = running, by, m.now
-	t.awaitsSetup = false
+	t.phase, t.started, t.awaitsSetup, t.ctx = running, m.now, false, ending{}
 	t.runs++
-	if by != detached {
+	if t.runner != detached {
 		m.hook(began(m.now - t.since))
 	}
 }
@@ -300,29 +309,44 @@ func (m *model) start(id int, by runner) {
 // finish has a running task return, panic or exit.
 func (m *model) finish(id int, how outcome) {
 	t := &m.tasks[id]
-	t.answer = ok
+	cutShort := t.ctx
+	m.endByReturning(id)
 	if t.runner == detached {
 		m.end(id, how)
 		return
 	}
-	if t.runner == onWorker {
-		m.busy--
-		m.free++
-	}
+	t.phase = over
+	m.vacate(id)
 	m.hook(ran(m.now-t.started, how))
 	m.totals.Completed++
 	abrupt := how == panicked || how == exited
 	if abrupt {
 		m.totals.Panicked++
 	}
-	if abrupt || how != ok && t.kind.job() {
+	// A job that only says that its context has ended has stopped in an orderly way.
+	if abrupt || t.kind.job() && how != ok && how != cutShort.err {
 		m.report(handled(how))
 	}
-	if t.kind.periodic() {
+	switch {
+	case t.kind.periodic():
 		m.repeat(id)
-		return
+	case t.kind == groupMember && how == canceled && cutShort.cause == stopped:
+		m.end(id, joined([]outcome{canceled, stopped}))
+	default:
+		m.end(id, how)
 	}
-	m.end(id, how)
+}
+
+// vacate frees the runner of a task that is over, unless a wait is still using its place. A loan ends by a move of its own.
+func (m *model) vacate(id int) {
+	switch t := &m.tasks[id]; {
+	case t.phase == taken, t.phase == running, m.placeIsLent(id):
+	case t.runner == onWorker:
+		m.busy--
+		m.free++
+	case t.runner == onCaller:
+		t.answer = ok
+	}
 }
 
 // drop ends a task that was accepted and has not started.
@@ -348,8 +372,11 @@ func (m *model) end(id int, result outcome) {
 	t := &m.tasks[id]
 	t.phase, t.result = over, result
 	switch {
+	case t.kind == batchMember && result == ok:
+		m.endRace(id)
 	case t.kind != groupMember || result == ok || m.groups[t.group].err != "":
 	case t.runs > 0:
+		m.groups[t.group].masked = slices.ContainsFunc(m.roots, func(r root) bool { return r.task == id && r.ending == byReturning })
 		m.failGroup(t.group, result) // before its worker can start another member
 	default:
 		t.phase = failing

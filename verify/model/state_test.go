@@ -1,7 +1,6 @@
 package model
 
 import (
-	"fmt"
 	"hash/maphash"
 	"slices"
 	"time"
@@ -23,6 +22,7 @@ const (
 	exited    outcome = "goexit"
 	invalid   outcome = "invalid"
 	panicked  outcome = "panic"
+	returned  outcome = "returned" // the cause of a context whose task has
 	saturated outcome = "saturated"
 	shutDown  outcome = "shutdown"
 	stopped   outcome = "stopped"
@@ -31,13 +31,6 @@ const (
 
 // failed is the outcome of a task that returned an error of its own.
 func failed(id int) outcome { return outcome(failure(id).Error()) }
-
-// An origin says with which context, and on which goroutine, a call is made.
-type origin struct {
-	root   int  // one of the test's contexts
-	task   int  // none, or a task that follows that context and whose own is used
-	inside bool // the call is made by that task, while it runs
-}
 
 // A kind says which function submits a task.
 type kind string
@@ -61,6 +54,9 @@ func (k kind) job() bool       { return k == schedule || k.periodic() }
 func (k kind) scheduled() bool { return k == submitAfter || k.job() }
 func (k kind) future() bool    { return k == submit || k == submitAfter }
 
+// subtask reports whether the submitter is one that will wait for the task.
+func (k kind) subtask() bool { return k == groupMember || k == batchMember }
+
 // A request is a submission as the test makes it.
 type request struct {
 	kind          kind
@@ -74,14 +70,16 @@ type request struct {
 type phase int
 
 const (
-	unsent  phase = iota // its batch has not come to it
-	atLimit              // its submitter waits for its Group or Keyed
-	blocked              // its submitter waits for room in the pool
-	delayed              // accepted, not yet due
-	held                 // accepted, behind its key or its group's limit
-	beside               // accepted and free to run, but not in the queue
+	unsent     phase = iota // its batch has not come to it
+	atLimit                 // its submitter waits for its Group or Keyed
+	cleared                 // it has passed its group's limit, and its submitter has yet to turn to the pool
+	turnedAway              // it is refused, and its submitter has yet to hear
+	blocked                 // its submitter waits for room in the pool
+	delayed                 // accepted, not yet due
+	held                    // accepted, behind its key or its group's limit
+	beside                  // accepted and free to run, but not in the queue
 	queued
-	taken // by a worker, which has yet to look at its context
+	taken // by a runner, which has yet to look at its context
 	running
 	failing // a member that will not run, and has yet to tell its group
 	over
@@ -90,8 +88,10 @@ const (
 type runner int
 
 const (
-	onWorker runner = iota
-	onCaller        // by a policy, or on a waiting task's loan
+	onWorker  runner = iota
+	onCaller         // by a policy
+	onWaiter         // on a loan
+	onStandIn        // on a loan, by an extra worker
 	detached
 )
 
@@ -102,11 +102,16 @@ type task struct {
 	runs        int
 	awaitsSetup bool // it was taken by a new worker, which is not yet set up
 
-	stopped bool    // ShutdownNow was the first to end its context
-	ctxErr  outcome // why its context has ended
-	answer  outcome // what the submission returned
-	result  outcome // how it ended
-	ending  outcome // set when a periodic job is cancelled during a run
+	seesSetup bool // it runs on the goroutine of a worker's set-up
+
+	parent   int     // none, or the task whose work it is
+	bound    bool    // it is cancelled when its parent is
+	canceled bool    // it must not start, and can submit nothing
+	cause    outcome // with which that is about to end its context
+	ctx      ending  // of its own context, once it runs
+	answer   outcome // what the submission returns
+	result   outcome // how it ended
+	lastRun  bool    // it is a periodic job on which Cancel was called during a run
 
 	since, started time.Duration // since is when it was submitted, or falls due
 }
@@ -114,33 +119,43 @@ type task struct {
 func (t *task) waiting() bool { return t.phase == held || t.phase == beside || t.phase == queued }
 func (t *task) pending() bool { return t.waiting() || t.phase == delayed }
 
-type root struct {
-	deadline time.Duration // 0 for none
-	err      outcome
-}
+func (t *task) waitsForRoom() bool { return t.phase == atLimit || t.phase == blocked }
 
 // A model is one state that the pool may be in. It is plain data, so that it can be copied and compared.
+// Both clone and fingerprint name each of its slices.
 type model struct {
-	config
-	now   time.Duration
-	state executor.State
-
-	busy, free int             // workers that have a task, and that have just finished one
-	idle       []time.Duration // since when each of the others has been idle, longest first
+	facts
+	idle []time.Duration // since when each idle worker has been so, longest first
 
 	queue, held, delayed []int // tasks, in the order they will leave
 	arrivals             []int // the tasks in and beside the queue, in the order they came
 
-	roots  []root
-	tasks  []task
-	calls  []call
-	groups []group
+	roots       []root
+	tasks       []task
+	calls       []call
+	groups      []group
+	loans       []loan
+	hesitations []hesitation
+
+	events []string // what hooks and the error handler heard in the last step, sorted
+}
+
+// facts is the part of a model that needs no deep copy.
+type facts struct {
+	config
+	now   time.Duration
+	state executor.State
+
+	busy, free int  // workers that have a task, and that have just finished one
+	passedOver bool // the last worker to come free took a task, though a loan was recalled
+	finishing  bool // a running task has asked for room since Shutdown, so idle workers stay
+
+	mostSleepers int  // the most waits at once in this step, apart from those that run a task on their own goroutine
+	lostPatience bool // a wait has hesitated in vain, so later ones need not
 
 	totals executor.Stats // only Largest and the counters
 	warned bool           // the error handler has heard of a cancelled ExecuteContext task
-
-	answer string   // what the last step returned
-	events []string // what hooks and the error handler heard in the last step, sorted
+	answer string         // what the last step returned
 }
 
 func (m *model) clone() *model {
@@ -150,46 +165,77 @@ func (m *model) clone() *model {
 	c.held, c.delayed = slices.Clone(m.held), slices.Clone(m.delayed)
 	c.roots, c.tasks = slices.Clone(m.roots), slices.Clone(m.tasks)
 	c.calls, c.groups = slices.Clone(m.calls), slices.Clone(m.groups)
+	c.loans, c.hesitations = slices.Clone(m.loans), slices.Clone(m.hesitations)
 	return &c
 }
 
 var fingerprintSeed = maphash.MakeSeed()
 
-// fingerprint is equal for equal models.
+// fingerprint is equal for models that will behave alike.
 func (m *model) fingerprint() uint64 {
 	var h maphash.Hash
 	h.SetSeed(fingerprintSeed)
-	for _, t := range m.tasks {
+	for id, t := range m.tasks {
+		if t.phase == over && t.runs == 0 && m.loanTo(id) == nil {
+			t = task{answer: t.answer, result: t.result} // How far it had come no longer matters.
+		}
 		maphash.WriteComparable(&h, t)
 	}
-	rest := *m
-	rest.tasks, rest.calls = nil, nil
 	for _, c := range m.calls {
-		h.WriteString(c.log)
-		if !c.returned {
-			rest.calls = append(rest.calls, c)
+		if h.WriteString(c.log); !c.returned {
+			hashAll(&h, c.tasks)
+			maphash.WriteComparable(&h, c.progress)
 		}
 	}
-	fmt.Fprint(&h, rest)
+	for _, ids := range [][]int{m.queue, m.held, m.delayed, m.arrivals} {
+		hashAll(&h, ids)
+	}
+	hashAll(&h, m.idle)
+	hashAll(&h, m.roots)
+	hashAll(&h, m.groups)
+	hashAll(&h, m.loans)
+	hashAll(&h, m.hesitations)
+	hashAll(&h, m.events)
+	maphash.WriteComparable(&h, m.facts)
 	return h.Sum64()
+}
+
+func hashAll[T comparable](h *maphash.Hash, values []T) {
+	maphash.WriteComparable(h, len(values))
+	for _, value := range values {
+		maphash.WriteComparable(h, value)
+	}
 }
 
 // A move is something that can happen by itself. It acts on the model that offered it, or a copy.
 type move func(*model)
 
-func (m *model) moves() []move {
-	return slices.Concat(m.workerMoves(), m.admissionMoves(), m.cancelMoves(), m.clockMoves(), m.releaseMoves(), m.callMoves())
+// moves lists what can happen next. The pool may rest while only optional moves are left.
+func (m *model) moves() (moves, optional []move) {
+	moves = slices.Concat(m.admissionMoves(), m.contextMoves(), m.clockMoves(), m.releaseMoves(), m.callMoves())
+	for _, more := range []func() (moves, optional []move){m.workerMoves, m.cancelMoves, m.loanMoves, m.repaymentMoves} {
+		must, may := more()
+		moves, optional = append(moves, must...), append(optional, may...)
+	}
+	return moves, optional
 }
 
 // settle returns every state of rest that the models can reach, whatever the order of their moves.
-func settle(models []*model) (atRest []*model) {
+// It leaves the given ones as they are, and follows no state that is not promising.
+func settle(from []*model, promising func(*model) bool) (atRest []*model) {
+	var models []*model
+	for _, m := range from {
+		models = append(models, m.clone())
+	}
 	seen := map[uint64]bool{}
 	branched := false
 	for len(models) > 0 {
 		branched = branched || len(models) > 1
 		m := models[len(models)-1]
 		models = models[:len(models)-1]
-		m.conclude()
+		if m.conclude(); !promising(m) {
+			continue
+		}
 		if branched {
 			key := m.fingerprint()
 			if seen[key] {
@@ -197,13 +243,14 @@ func settle(models []*model) (atRest []*model) {
 			}
 			seen[key] = true
 		}
-		moves := m.moves()
+		moves, optional := m.moves()
 		if len(moves) == 0 {
 			atRest = append(atRest, m)
+			branched = branched || len(optional) > 0
 		}
-		for i, move := range moves {
+		for i, move := range append(optional, moves...) {
 			next := m
-			if i < len(moves)-1 {
+			if len(moves) == 0 || i < len(optional)+len(moves)-1 {
 				next = m.clone()
 			}
 			move(next)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -36,10 +37,11 @@ type realTask struct {
 	finish chan outcome
 
 	// Guarded by system.mu.
-	seen   taskView
-	ctx    context.Context
-	future *executor.Future[int]
-	job    *executor.Job
+	seen      taskView
+	ctx       context.Context
+	goroutine string // known only if it sees a set-up
+	future    *executor.Future[int]
+	job       *executor.Job
 }
 
 // failure is the error that the task with this id returns.
@@ -47,7 +49,23 @@ type failure int
 
 func (f failure) Error() string { return fmt.Sprint("failure ", int(f)) }
 
-type rootKey struct{}
+type (
+	rootKey  struct{}
+	setupKey struct{}
+	otherKey struct{}
+)
+
+// A setup is what a worker's set-up provides. The system's lock guards it.
+type setup struct {
+	goroutine string
+	closed    bool
+}
+
+// goroutine names the calling one.
+func goroutine() string {
+	var trace [32]byte
+	return strings.Fields(string(trace[:runtime.Stack(trace[:], false)]))[1]
+}
 
 type intFunc = func(context.Context) (int, error)
 
@@ -66,7 +84,8 @@ func newSystem(c config) (s *system, err error) {
 	if c.workerSetup {
 		opts = append(opts, executor.WithWorkerSetup(func(ctx context.Context, _ int) (context.Context, func(), error) {
 			s.locked(func() { s.setUp++ })
-			return ctx, func() { s.locked(func() { s.setUp-- }) }, nil
+			own := &setup{goroutine: goroutine()}
+			return context.WithValue(ctx, setupKey{}, own), func() { s.locked(func() { s.setUp, own.closed = s.setUp-1, true }) }, nil
 		}))
 	}
 	if s.pool, s.scheduler, err = c.build(opts...); err != nil {
@@ -93,11 +112,18 @@ func (s *system) abandon() {
 	s.pool.ShutdownNow()
 }
 
-func (s *system) addRoot(deadline time.Duration) {
-	ctx, cancel := context.WithCancel(context.Background())
-	if deadline > 0 {
-		cancel()
-		ctx, cancel = context.WithDeadline(context.Background(), s.epoch.Add(deadline))
+func (s *system) addRoot(r root) {
+	ctx, cancel := context.Background(), func() {}
+	if r.task != none {
+		ctx = s.task(r.task).ctx
+	}
+	if r.severed {
+		ctx = context.WithoutCancel(ctx)
+	}
+	if r.deadline > 0 {
+		ctx, cancel = context.WithDeadline(ctx, s.epoch.Add(r.deadline))
+	} else if !r.severed {
+		ctx, cancel = context.WithCancel(ctx)
 	}
 	ctx = context.WithValue(ctx, rootKey{}, len(s.roots))
 	s.roots, s.cancels = append(s.roots, ctx), append(s.cancels, cancel)
@@ -105,16 +131,18 @@ func (s *system) addRoot(deadline time.Duration) {
 
 // at makes a call that may block, with the origin's context and on the origin's goroutine.
 func (s *system) at(from origin, call func(context.Context)) {
-	if from.task == none {
-		go call(s.roots[from.root])
-		return
+	ctx := s.roots[from.root]
+	if from.bound {
+		ctx = s.task(from.task).ctx
 	}
-	parent := s.task(from.task)
+	if from.wrapped {
+		ctx = context.WithValue(ctx, otherKey{}, true)
+	}
 	if from.inside {
-		parent.orders <- func() { call(parent.ctx) }
-		return
+		s.task(from.task).orders <- func() { call(ctx) }
+	} else {
+		go call(ctx)
 	}
-	go call(parent.ctx)
 }
 
 // task returns a copy, to be read without the lock.
@@ -135,7 +163,9 @@ func (s *system) addTask() (*realTask, intFunc) {
 			return id, nil
 		}
 		t.ctx, t.seen.Running = ctx, true
-		t.seen.Runs++
+		if t.seen.Runs++; ctx.Value(setupKey{}) != nil {
+			t.goroutine = goroutine()
+		}
 		s.mu.Unlock()
 		defer s.locked(func() { t.seen.Running = false })
 		return id, t.obey(id, s.abandoned)
@@ -153,6 +183,8 @@ func (t *realTask) obey(id int, abandoned <-chan struct{}) error {
 			switch how {
 			case ok:
 				return nil
+			case canceled, deadline:
+				return sentinels[how]
 			case panicked:
 				panic("on purpose")
 			case exited:
@@ -253,8 +285,15 @@ func (s *system) view(answer string) view {
 
 func (t *realTask) view(id int, epoch time.Time) taskView {
 	v := t.seen
+	if t.ctx != nil {
+		v.Context.ending = endingOf(t.ctx)
+	}
 	if v.Running {
-		v.Context = viewContext(t.ctx, epoch)
+		v.Context.Value, _ = t.ctx.Value(rootKey{}).(int)
+		if at, has := t.ctx.Deadline(); has {
+			v.Context.Deadline = at.Sub(epoch)
+		}
+		v.Context.Setup = t.viewSetup()
 	}
 	switch {
 	case t.future != nil:
@@ -265,15 +304,30 @@ func (t *realTask) view(id int, epoch time.Time) taskView {
 	return v
 }
 
-func viewContext(ctx context.Context, epoch time.Time) (v contextView) {
-	v.Value, _ = ctx.Value(rootKey{}).(int)
-	if at, has := ctx.Deadline(); has {
-		v.Deadline = at.Sub(epoch)
+func (t *realTask) viewSetup() setupView {
+	switch seen, _ := t.ctx.Value(setupKey{}).(*setup); {
+	case seen == nil:
+		return ""
+	case seen.goroutine != t.goroutine:
+		return othersSetup
+	case seen.closed:
+		return closedSetup
 	}
-	if ctx.Err() != nil {
-		v.Err, v.Stopped = outcomeOf(ctx.Err()), errors.Is(context.Cause(ctx), executor.ErrStopped)
+	return ownSetup
+}
+
+func endingOf(ctx context.Context) (e ending) {
+	if ctx.Err() == nil {
+		return e
 	}
-	return v
+	switch cause := context.Cause(ctx); {
+	case errors.Is(cause, executor.ErrStopped):
+		e.cause = stopped
+	case errors.Is(cause, context.Canceled) && strings.Contains(cause.Error(), "returned"):
+		e.cause = returned
+	}
+	e.err = outcomeOf(ctx.Err())
+	return e
 }
 
 func closed(done <-chan struct{}) bool {
@@ -386,8 +440,21 @@ func (s *system) begin(q query) {
 }
 
 func (s *system) mapOver(ctx context.Context, q query, fns []intFunc, say func(...any)) {
+	input := func(yield func(intFunc) bool) {
+		for _, fn := range fns {
+			if !yield(fn) {
+				return
+			}
+		}
+		if q.stalls {
+			select {
+			case <-ctx.Done():
+			case <-s.abandoned:
+			}
+		}
+	}
 	taken := 0
-	for value, err := range executor.Map(ctx, s.pool, slices.Values(fns), q.window, apply) {
+	for value, err := range executor.Map(ctx, s.pool, input, q.window, apply) {
 		say(valueOrError(value, err))
 		if taken++; taken == q.takes {
 			break

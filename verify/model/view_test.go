@@ -26,16 +26,25 @@ type taskView struct {
 	Answer  outcome // of the submission
 	Runs    int
 	Running bool
-	Context contextView // while it runs
+	Context contextView // while it runs, and only its ending afterwards
 	Result  outcome     // of its future or job
 }
 
 type contextView struct {
 	Value    int // each of the test's contexts carries its number
 	Deadline time.Duration
-	Err      outcome
-	Stopped  bool // its cause is ErrStopped
+	Setup    setupView
+	ending
 }
+
+// A setupView says whose set-up a task sees.
+type setupView string
+
+const (
+	ownSetup    setupView = "its goroutine's"
+	othersSetup setupView = "another goroutine's"
+	closedSetup setupView = "one that was cleaned up"
+)
 
 // The events of hooks and the error handler.
 const terminated = "terminated"
@@ -48,20 +57,15 @@ func handled(err outcome) string                { return fmt.Sprint("handled: ",
 func (m *model) view() view {
 	v := view{Answer: m.answer, Stats: m.stats(), Events: m.events, Tasks: make([]taskView, len(m.tasks))}
 	if m.workerSetup {
-		v.SetUp = m.workers()
+		v.SetUp = m.workers() + m.standIns()
 	}
 	if m.hooks {
 		// It need not look past the tasks that came first.
-		v.OldestWait = m.longestWait(slices.Concat(m.arrivals[:min(len(m.arrivals), 1)], m.held))
+		v.OldestWait = m.longestWait(slices.Concat(m.arrivals[:min(len(m.arrivals), 1)], m.held[:min(len(m.held), 1)]))
 		v.leeway = m.longestWait(m.ids((*task).waiting)) - v.OldestWait
 	}
-	for id, t := range m.tasks {
-		v.Tasks[id] = t.view()
-		if v.Tasks[id].Running && t.kind != execute {
-			v.Tasks[id].Context = contextView{
-				Value: t.from.root, Deadline: m.roots[t.from.root].deadline, Err: t.ctxErr, Stopped: t.stopped,
-			}
-		}
+	for id := range m.tasks {
+		v.Tasks[id] = m.taskView(id)
 	}
 	for _, c := range m.calls {
 		v.Calls = append(v.Calls, c.log)
@@ -81,22 +85,55 @@ func (m *model) stats() executor.Stats {
 	s.State, s.Core, s.Max = m.state, m.core, m.max
 	s.Workers, s.Active, s.Idle = m.workers(), m.busy, len(m.idle)
 	s.Queued, s.Delayed = m.count((*task).waiting), len(m.delayed)
-	s.Blocked = m.count(func(t *task) bool { return t.phase == blocked || t.phase == atLimit })
+	s.Blocked = m.count((*task).waitsForRoom)
 	return s
 }
 
-func (t *task) view() taskView {
-	v := taskView{Answer: t.answer, Runs: t.runs, Running: t.phase == running}
+func (m *model) taskView(id int) taskView {
+	t := &m.tasks[id]
+	v := taskView{Answer: m.answerOf(id), Runs: t.runs, Running: t.phase == running}
+	if v.Answer == ok && (t.kind.future() || t.kind.job()) {
+		v.Result = t.result
+	}
 	switch {
 	case t.kind == batchMember:
 		v.Answer = ""
-	case t.kind == groupMember && t.answer != "":
+	case t.kind == groupMember && v.Answer != "":
 		v.Answer = ok // Go returns nothing
 	}
-	if t.answer == ok && (t.kind.future() || t.kind.job()) {
-		v.Result = t.result
+	if t.kind == execute {
+		return v
+	}
+	if v.Context.ending = t.ctx; v.Running {
+		v.Context.Value, v.Context.Deadline = t.from.root, m.roots[t.from.root].deadline
+		if t.seesSetup {
+			v.Context.Setup = ownSetup
+		}
 	}
 	return v
+}
+
+// mayLeadTo is false if something has happened in the model that cannot be undone, and has not in the pool.
+// It only spares the search: with many tasks to drop at once, the orders run into millions.
+func (m *model) mayLeadTo(got view) bool {
+	if m.totals.Accepted > got.Stats.Accepted || m.totals.Canceled > got.Stats.Canceled || m.totals.Rejected > got.Stats.Rejected {
+		return false
+	}
+	for id := range m.tasks {
+		t, seen := &m.tasks[id], &got.Tasks[id]
+		if t.runs > seen.Runs || t.phase == over && (t.runs < seen.Runs || seen.Result != "" && seen.Result != t.result) {
+			return false
+		}
+		if t.phase == running && t.kind != execute && t.ctx.err != "" && t.ctx != seen.Context.ending {
+			return false
+		}
+	}
+	for i := range m.calls {
+		if !strings.HasPrefix(got.Calls[i], m.calls[i].log) {
+			return false
+		}
+	}
+	return true
 }
 
 // nearest describes how got differs from the view of the model that is most like it.
