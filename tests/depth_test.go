@@ -156,3 +156,16 @@ func TestTaskThatResubmitsItselfUnderBlockUnwindsNowAndThen(t *testing.T) {
 		assert.Positive(t, leftForQueued, "the queued task had its turn before the end")
 	})
 }
+
+func TestNoMixOfWaitsAndCallerRunsOverflowsTheStack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, level := newScheduler(t, 1, executor.WithPolicy(executor.CallerRuns)), 0
+		// Each stretch of waits is too short to need a new stack, and CallerRuns is too rare to look at the old one.
+		require.NoError(t, viaGet.run(t.Context(), s, descend(t, deep, framesOfWaits, func(ctx context.Context, next action) error {
+			level++
+			assert.NoError(t, s.SetQueueCapacity(min(level%900, 1)))
+			return viaGet.run(ctx, s, next)
+		})))
+		assert.EqualValues(t, deep+1, requireBalanced(t, s.Pool).Completed)
+	})
+}

@@ -274,3 +274,17 @@ func TestMapWhoseInputStopsWithTheContextFails(t *testing.T) {
 		})
 	}
 }
+
+func TestMapLeavesNothingBehindWhenGoexitEndsItsWaitForRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScheduler(t, 1, withBound(1), ignoreErrors())
+		// The first item is run to make room. Before it ends the goroutine, it lets the second into the queue.
+		first := acting(func() {
+			assert.NoError(t, s.SetQueueCapacity(2))
+			runtime.Goexit()
+		})
+		err := viaGet.run(t.Context(), s, func(ctx context.Context) error { return viaMap.run(ctx, s, first, acting(mustNotRun(t))) })
+		assert.ErrorIs(t, err, executor.ErrGoexit)
+		assert.EqualValues(t, 1, requireBalanced(t, s.Pool).Canceled)
+	})
+}

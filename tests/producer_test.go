@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/executor/executor"
 )
@@ -108,6 +109,26 @@ func TestDescendantOfAHelpersRunningTaskNeverWaits(t *testing.T) {
 				requireBalanced(t, p)
 				assert.EqualValues(t, floodSize+1, p.Stats().Accepted)
 			})
+		})
+	})
+}
+
+func TestEveryWorkerCanProduceForOneHelper(t *testing.T) {
+	each(t, bounds, func(t *testing.T, b bound) {
+		eachBubble(t, roomyPools, func(t *testing.T, kind poolKind) {
+			s, together := kind.make(t), newGate(t)
+			add := b.make(s.Pool)
+			for range kind.workers {
+				require.NoError(t, s.ExecuteContext(endingAfter(t, time.Hour), func(ctx context.Context) {
+					together.wait()
+					for range floodSize {
+						add(ctx, lasting(time.Second, nil))
+					}
+				}))
+			}
+			synctest.Wait()
+			together.open()
+			assert.EqualValues(t, kind.workers*(1+floodSize), requireBalanced(t, s.Pool).Completed)
 		})
 	})
 }

@@ -151,6 +151,33 @@ func TestWaitThatMayEndSoonGivesTheWorkersASecondBeforeAnExtraSetup(t *testing.T
 	})
 }
 
+func TestProducerBesideALongTaskWaitsOnlyOnceForAWorker(t *testing.T) {
+	for name, tc := range map[string]struct {
+		dial   func(context.Context, int) error
+		took   time.Duration
+		opened int
+	}{
+		"an extra worker runs one task": {nil, time.Second, 3},
+		"its set-up fails":              {failingSetup(2, -1, setupFailures["error"]), 2 * time.Second, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachBubble(t, producers, func(t *testing.T, produce producer) {
+				db, elapsed := connector{dial: tc.dial}, startClock()
+				s := newScheduler(t, 2, blocking(db.option(t), ignoreErrors())...)
+				occupy(t, s.Pool, 1)
+				inTask(t, s.Pool, func(ctx context.Context) {
+					add := produce(s.Pool)
+					for range 50 {
+						assert.NoError(t, add(within(ctx, t, time.Hour), succeed))
+					}
+				})
+				assert.Equal(t, tc.took, elapsed())
+				assert.Len(t, db.opened.all(), tc.opened)
+			})
+		})
+	}
+}
+
 func TestWorkersThatAllWaitForRoomNeedNoDelayAndNoExtraSetup(t *testing.T) {
 	eachBubble(t, producers, func(t *testing.T, produce producer) {
 		var db connector
@@ -288,5 +315,27 @@ func TestExtraWorkerThatTakesOverKeepsItsSetup(t *testing.T) {
 		child.open()
 		require.NoError(t, viaGroup.run(t.Context(), s, querying(t, &ids), querying(t, &ids)))
 		assert.ElementsMatch(t, []int{1, 2}, ids.all())
+	})
+}
+
+func TestWaitOnAnotherGoroutineDoesNotPassForAStuckWorker(t *testing.T) {
+	eachBubble(t, producers, func(t *testing.T, produce producer) {
+		s, elapsed, known := newScheduler(t, 2, blocking(withWorkerIDs())...), startClock(), newGate(t)
+		var parent *executor.Future[int]
+		awaitParent := func(ctx context.Context) error { return errorOf(parent.Get(within(ctx, t, time.Hour))) }
+		parent = submit(t, s.Pool, yielding(0, func(ctx context.Context) error {
+			known.wait()
+			add := produce(s.Pool)
+			return errors.Join(add(ctx, awaitParent), add(ctx, awaitParent))
+		}))
+		submit(t, s.Pool, yielding(0, func(ctx context.Context) error {
+			go ignoring(awaitParent)(ctx)
+			time.Sleep(time.Minute)
+			return nil
+		}))
+		synctest.Wait()
+		known.open()
+		valueOf(t, parent)
+		assert.Equal(t, time.Minute, elapsed(), "the other worker came free then")
 	})
 }
