@@ -1,4 +1,5 @@
 // Package linearize checks that the concurrent FIFO behaves as if each call took effect at one instant.
+// An offer that succeeds has two such instants: it claims a position and its room, and then publishes the entry.
 //
 // A round lets a few goroutines make random calls on a queue that is about to cross the end of a segment,
 // or of a counter's range. Porcupine then looks for an order of those calls that a plain slice explains.

@@ -35,7 +35,7 @@ func TestAcrossBoundaries(t *testing.T) {
 			rounds.Run(t, 1500, func(t *testing.T, rng *rand.Rand) {
 				s := newSubject(rng, boundary.position-rng.Uint64N(8), rounds.Pick(rng, 0, 1, 1, 2, 3, 5, math.MaxInt))
 				s.fill(t, rng.IntN(min(s.from.capacity, 4)+1))
-				s.race(t)
+				s.race(t, s.plan())
 			})
 		})
 	}
@@ -48,18 +48,35 @@ func TestAmongDeadSegments(t *testing.T) {
 		before := rng.IntN(3)
 		s := newSubject(rng, rounds.Pick[uint64](rng, fifo.SegmentSize, positions-fifo.SegmentSize)-uint64(before), math.MaxInt)
 		s.fill(t, before+3*fifo.SegmentSize-rng.IntN(3))
-		s.from.ids = slices.DeleteFunc(s.from.ids, func(id int) bool {
-			atEdge := (id-before+1)%fifo.SegmentSize < 3
+		s.from.entries = slices.DeleteFunc(s.from.entries, func(e entry) bool {
+			atEdge := (e.id-before+1)%fifo.SegmentSize < 3
 			if atEdge && rng.IntN(3) == 0 {
 				return false
 			}
-			require.Equal(t, 1, s.do(call{method: remove, argument: id}))
-			s.removed++
+			require.Equal(t, 1, s.do(call{method: remove, argument: e.id}))
 			return true
 		})
-		s.from.capacity = len(s.from.ids) + rng.IntN(3)
+		s.from.capacity = len(s.from.entries) + rng.IntN(3)
 		s.queue.SetCapacity(s.from.capacity)
-		s.race(t)
+		s.race(t, s.plan())
+	})
+}
+
+// Producers that stall between their two steps leave gaps, which consumers must pass without losing the order of the rest.
+func TestAmongUnwrittenCells(t *testing.T) {
+	rounds.Run(t, 500, func(t *testing.T, rng *rand.Rand) {
+		s := newSubject(rng, fifo.SegmentSize-rng.Uint64N(8), rounds.Pick(rng, 3, math.MaxInt, math.MaxInt))
+		plans := make([][]call, 3+rng.IntN(2))
+		for client := range plans {
+			for range 2 + rng.IntN(3) {
+				c := call{method: rounds.Pick(rng, poll, poll, tryPoll, pollBefore, peek, ready), argument: 1 + rng.IntN(4)}
+				if client < 2 || rng.IntN(4) == 0 {
+					c = call{method: offer, argument: s.newID() * rounds.Pick(rng, 1, 1, -1)}
+				}
+				plans[client] = append(plans[client], c)
+			}
+		}
+		s.race(t, plans)
 	})
 }
 
@@ -90,7 +107,6 @@ type subject struct {
 	queue   *fifo.Queue[record]
 	start   uint64
 	from    state     // what it holds when the race begins
-	removed int       // before that
 	records []*record // by id, less one
 	epoch   time.Time
 }
@@ -107,8 +123,9 @@ func (s *subject) newID() int {
 func (s *subject) fill(t *testing.T, n int) {
 	for range n {
 		id := s.newID()
-		require.Equal(t, 1, s.do(call{method: offerRecord, argument: id}))
-		s.from.ids = append(s.from.ids, id)
+		require.Equal(t, 1, s.do(call{method: offer, argument: id}))
+		s.from.entries = append(s.from.entries, entry{id: id, position: s.from.offered, published: true})
+		s.from.offered++
 	}
 }
 
@@ -125,16 +142,27 @@ func identify(e fifo.Entry[record]) (id int) {
 	return 0
 }
 
+func (s *subject) entryOf(id int) (fifo.Entry[record], *fifo.Slot) {
+	if id < 0 {
+		return fifo.Entry[record]{Func: func() { panic(id) }}, nil
+	}
+	r := s.records[id-1]
+	r.id = id // This is written here, so that the race detector checks that the queue hands it over.
+	return fifo.Entry[record]{Record: r}, &r.slot
+}
+
+func (s *subject) sinceStart(position uint64) int { return int((position - s.start) % positions) }
+
 func (s *subject) do(c call) int {
 	switch q := s.queue; c.method {
-	case offerFunc:
-		return truth(q.Offer(fifo.Entry[record]{Func: func() { panic(c.argument) }}, nil))
-	case offerRecord:
-		r := s.records[c.argument-1]
-		r.id = c.argument // here, so that the race detector checks that the queue hands it over
-		return truth(q.Offer(fifo.Entry[record]{Record: r}, &r.slot))
+	case offer:
+		return truth(q.Offer(s.entryOf(c.argument)))
+	case offerEvenIfClosed:
+		return truth(q.OfferEvenIfClosed(s.entryOf(c.argument)))
 	case poll:
 		return identify(q.Poll())
+	case pollBefore:
+		return identify(q.PollBefore((s.start + uint64(c.argument)) % positions))
 	case tryPoll:
 		return identify(q.TryPoll())
 	case bar:
@@ -142,6 +170,15 @@ func (s *subject) do(c call) int {
 	case remove:
 		r := s.records[c.argument-1]
 		return truth(q.Remove(r, &r.slot))
+	case holds:
+		r := s.records[c.argument-1]
+		return truth(q.Holds(r, &r.slot))
+	case ready:
+		return truth(q.Ready())
+	case offered:
+		return s.sinceStart(q.Offered())
+	case polled:
+		return s.sinceStart(q.Polled())
 	case peek:
 		if r := q.Peek(); r != nil {
 			return r.id
@@ -167,30 +204,42 @@ func (s *subject) timed(client int, c call) porcupine.Operation {
 
 // plan returns the calls of each goroutine. A round uses only some of the rarer methods.
 func (s *subject) plan() [][]call {
-	methods := []method{offerRecord, offerRecord, offerFunc, poll, tryPoll}
-	for _, m := range []method{remove, remove, remove, peek, empty, length, setCapacity, setCapacity, bar, bar} {
-		if s.rng.IntN(2) == 0 {
-			methods = append(methods, m)
+	methods := []method{offer, offer, offer, poll, tryPoll}
+	for _, rarer := range [][]method{
+		{remove}, {remove, remove}, {setCapacity}, {setCapacity}, {bar, bar}, {pollBefore, pollBefore},
+		{offerEvenIfClosed}, {offerEvenIfClosed, closeQueue}, {holds}, {peek}, {ready}, {empty}, {length}, {offered, polled},
+	} {
+		if s.rng.IntN(3) == 0 {
+			methods = append(methods, rarer...)
 		}
 	}
-	removable := slices.Clone(s.from.ids)
+	var known []int
+	for _, e := range s.from.entries {
+		known = append(known, e.id)
+	}
 	plans := make([][]call, 2+s.rng.IntN(3))
 	for i := range len(plans) * (2 + s.rng.IntN(5)) {
 		c := call{method: rounds.Pick(s.rng, methods...)}
+		needsRecord := c.method == remove || c.method == holds
+		if needsRecord && len(known) == 0 {
+			c.method = offer
+		}
 		switch {
 		case s.rng.IntN(60) == 0:
 			c.method = closeQueue
-		case c.method == offerFunc:
+		case c.isOffer() && s.rng.IntN(3) == 0:
 			c.argument = -1 - i
+		case c.isOffer():
+			c.argument = s.newID()
+			known = append(known, c.argument)
+		case needsRecord:
+			c.argument = rounds.Pick(s.rng, known...)
+		case c.method == pollBefore: // The position lies among those that the race is about.
+			c.argument = max(0, s.from.offered-2+s.rng.IntN(4+i/2))
 		case c.method == bar:
 			c.argument = s.rng.IntN(2)
 		case c.method == setCapacity:
-			c.argument = s.rng.IntN(len(s.from.ids) + 4)
-		case c.method == remove && len(removable) > 0:
-			c.argument = rounds.Pick(s.rng, removable...)
-		case c.method == remove, c.method == offerRecord:
-			c = call{method: offerRecord, argument: s.newID()}
-			removable = append(removable, c.argument)
+			c.argument = s.rng.IntN(len(s.from.entries) + 4)
 		}
 		plans[i%len(plans)] = append(plans[i%len(plans)], c)
 	}
@@ -198,8 +247,7 @@ func (s *subject) plan() [][]call {
 }
 
 // race runs a plan, drains the queue and checks the whole history.
-func (s *subject) race(t *testing.T) {
-	plans := s.plan()
+func (s *subject) race(t *testing.T, plans [][]call) {
 	histories := make([][]porcupine.Operation, len(plans))
 	begin := make(chan struct{})
 	var clients sync.WaitGroup
@@ -215,47 +263,16 @@ func (s *subject) race(t *testing.T) {
 	clients.Wait()
 
 	history := slices.Concat(histories...)
-	history = append(history, s.timed(0, call{method: length}), s.timed(0, call{method: offerFunc, argument: math.MinInt}))
+	history = append(history, s.timed(0, call{method: length}), s.timed(0, call{method: offer, argument: math.MinInt}))
 	for drained := false; !drained; drained = history[len(history)-1].Output == 0 {
 		history = append(history, s.timed(0, call{method: poll}))
 	}
-	noteOverlaps(history)
+	for _, m := range []method{offered, polled, empty} {
+		history = append(history, s.timed(0, call{method: m}))
+	}
 	if !isLinearizable(s.from, history) {
 		t.Fatalf("no order explains this history, from %+v at position %d:\n%s", s.from, s.start, format(history))
 	}
-	s.checkCounts(t, history)
-}
-
-func noteOverlaps(history []porcupine.Operation) {
-	for i, op := range history {
-		c := op.Input.(call)
-		c.alone = true
-		for j, other := range history {
-			if i == j || other.Return < op.Call || op.Return < other.Call {
-				continue
-			}
-			c.alone = false
-			if offer := other.Input.(call); offer.method == offerRecord {
-				c.inFlight = append(c.inFlight, offer.argument)
-			}
-		}
-		history[i].Input = c
-	}
-}
-
-func (s *subject) checkCounts(t *testing.T, history []porcupine.Operation) {
-	offered, polled := s.start+uint64(len(s.from.ids)+s.removed), s.start
-	for _, op := range history {
-		switch succeeded := uint64(truth(op.Output != 0)); op.Input.(call).method {
-		case offerFunc, offerRecord:
-			offered += succeeded
-		case poll, tryPoll:
-			polled += succeeded
-		}
-	}
-	require.Equal(t, offered%positions, s.queue.Offered(), "Offered")
-	require.Equal(t, offered%positions, s.queue.Passed(), "Passed")
-	require.Equal(t, polled%positions, s.queue.Polled()%positions, "Polled")
 }
 
 func format(history []porcupine.Operation) string {

@@ -12,37 +12,50 @@ import (
 type method string
 
 const (
-	offerFunc   method = "Offer(func)"
-	offerRecord method = "Offer(record)"
-	poll        method = "Poll"
-	tryPoll     method = "TryPoll"
-	bar         method = "Bar"
-	remove      method = "Remove"
-	peek        method = "Peek"
-	empty       method = "Empty"
-	length      method = "Len"
-	setCapacity method = "SetCapacity"
-	closeQueue  method = "Close"
+	offer             method = "Offer"
+	offerEvenIfClosed method = "OfferEvenIfClosed"
+	poll              method = "Poll"
+	pollBefore        method = "PollBefore"
+	tryPoll           method = "TryPoll"
+	bar               method = "Bar"
+	remove            method = "Remove"
+	holds             method = "Holds"
+	peek              method = "Peek"
+	ready             method = "Ready"
+	empty             method = "Empty"
+	length            method = "Len"
+	offered           method = "Offered"
+	polled            method = "Polled"
+	setCapacity       method = "SetCapacity"
+	closeQueue        method = "Close"
+
+	// This is no method of the queue, but the second step of an offer that succeeds.
+	publish method = "publish"
 )
 
-// A call has an entry's id, a capacity or a truth as its argument. Records have positive ids, functions negative.
-// Its result is an id, a length, or 1 for true; 0 is none or false.
+// A call has an entry's id, a position, a capacity or a truth as its argument. Records have positive ids, functions
+// negative. Its result is an id, a count, or 1 for true; 0 is none or false. Positions count from the queue's start.
 type call struct {
 	method   method
 	argument int
-	// The records whose Offer overlapped this call. One that is still being written has its place,
-	// but Remove and Peek may not find it yet.
-	inFlight []int
-	alone    bool // no other call overlapped it
+	mayMiss  int // This counts the successful offers that overlap a call of Len.
 }
 
 func (c call) String() string { return fmt.Sprintf("%s %d", c.method, c.argument) }
 
+func (c call) isOffer() bool { return c.method == offer || c.method == offerEvenIfClosed }
+
+// An entry takes up room from the time it is claimed, and can be found once it is published.
+type entry struct {
+	id, position int
+	published    bool
+}
+
 type state struct {
-	ids      []int
-	capacity int
-	closed   bool
-	barred   bool
+	entries         []entry
+	offered, polled int
+	capacity        int
+	closed, barred  bool
 }
 
 func truth(b bool) int {
@@ -52,37 +65,64 @@ func truth(b bool) int {
 	return 0
 }
 
+// first returns the published entry that has the lowest position, or the zero value.
+func (s state) first() entry {
+	if i := slices.IndexFunc(s.entries, func(e entry) bool { return e.published }); i >= 0 {
+		return s.entries[i]
+	}
+	return entry{}
+}
+
+func (s state) find(id int, published bool) int {
+	return slices.IndexFunc(s.entries, func(e entry) bool { return e.id == id && e.published == published })
+}
+
+func (s state) without(id int) []entry {
+	return slices.DeleteFunc(slices.Clone(s.entries), func(e entry) bool { return e.id == id })
+}
+
 // step reports whether c can give that result in state s, and returns the state after it.
 func (s state) step(c call, result int) (bool, state) {
-	first := 0
-	if len(s.ids) > 0 {
-		first = s.ids[0]
-	}
-	switch c.method {
-	case offerFunc, offerRecord:
-		fits := !s.closed && len(s.ids) < s.capacity
+	switch first := s.first(); c.method {
+	case offer, offerEvenIfClosed:
+		fits := (!s.closed || c.method == offerEvenIfClosed) && len(s.entries) < s.capacity
 		if fits {
-			s.ids = append(slices.Clip(s.ids), c.argument)
+			s.entries = append(slices.Clip(s.entries), entry{id: c.argument, position: s.offered})
+			s.offered++
 		}
 		return result == truth(fits), s
-	case poll, tryPoll:
-		if c.method == tryPoll && s.barred {
+	case publish:
+		i := s.find(c.argument, false)
+		if i < 0 {
+			return false, s
+		}
+		s.entries = slices.Clone(s.entries)
+		s.entries[i].published = true
+	case poll, pollBefore, tryPoll:
+		if !first.published || c.method == tryPoll && s.barred || c.method == pollBefore && first.position >= c.argument {
 			return result == 0, s
 		}
-		s.ids = s.ids[truth(first != 0):]
-		return result == first, s
-	case remove:
-		i := slices.Index(s.ids, c.argument)
-		if result == 0 || i < 0 {
-			return result == 0 && (i < 0 || slices.Contains(c.inFlight, c.argument)), s
+		s.entries = s.without(first.id)
+		s.polled++
+		return result == first.id, s
+	case remove, holds:
+		found := s.find(c.argument, true) >= 0
+		if found && c.method == remove {
+			s.entries = s.without(c.argument)
 		}
-		s.ids = slices.Concat(s.ids[:i], s.ids[i+1:])
+		return result == truth(found), s
 	case peek:
-		return result == max(first, 0) || result == 0 && slices.Contains(c.inFlight, first), s
+		return result == max(first.id, 0), s
+	case ready:
+		return result == truth(first.published), s
 	case empty:
-		return result == truth(first == 0), s
-	case length: // it may miss entries while others offer and poll, but never invents one
-		return result == len(s.ids) || !c.alone && 0 <= result && result < len(s.ids), s
+		return result == truth(len(s.entries) == 0), s
+	case length: // It may miss the entries that arrive meanwhile, but never invents one.
+		return max(0, len(s.entries)-c.mayMiss) <= result && result <= len(s.entries), s
+	case offered:
+		return result == s.offered, s
+	case polled:
+		return result == s.polled, s
 	case setCapacity:
 		s.capacity = c.argument
 	case bar:
@@ -93,37 +133,108 @@ func (s state) step(c call, result int) (bool, state) {
 	return true, s
 }
 
+func (s state) equal(to state) bool {
+	return s.offered == to.offered && s.polled == to.polled && s.capacity == to.capacity &&
+		s.closed == to.closed && s.barred == to.barred && slices.Equal(s.entries, to.entries)
+}
+
+func succeededInOffering(op porcupine.Operation) bool {
+	return op.Input.(call).isOffer() && op.Output == 1
+}
+
+// stepsOf gives each successful offer its second step. Both have the times of the call, so an offer that has
+// returned is published, and nothing that is offered later can pass it.
+func stepsOf(history []porcupine.Operation) (steps []porcupine.Operation) {
+	for _, op := range history {
+		c := op.Input.(call)
+		for _, other := range history {
+			if c.method == length && succeededInOffering(other) && other.Call <= op.Return && op.Call <= other.Return {
+				c.mayMiss++
+			}
+		}
+		op.Input = c
+		if steps = append(steps, op); succeededInOffering(op) {
+			op.Input = call{method: publish, argument: c.argument}
+			steps = append(steps, op)
+		}
+	}
+	return steps
+}
+
 func isLinearizable(from state, history []porcupine.Operation) bool {
 	return porcupine.CheckOperations(porcupine.Model{
-		Init: func() any { return from },
-		Step: func(s, c, result any) (bool, any) { return s.(state).step(c.(call), result.(int)) },
-		Equal: func(x, y any) bool {
-			a, b := x.(state), y.(state)
-			return a.capacity == b.capacity && a.closed == b.closed && a.barred == b.barred && slices.Equal(a.ids, b.ids)
-		},
-	}, history)
+		Init:  func() any { return from },
+		Step:  func(s, c, result any) (bool, any) { return s.(state).step(c.(call), result.(int)) },
+		Equal: func(x, y any) bool { return x.(state).equal(y.(state)) },
+	}, stepsOf(history))
+}
+
+// An answer is a call with its result.
+type answer struct {
+	method           method
+	argument, result int
+}
+
+// inTurn returns a history in which each call returns before the next begins.
+func inTurn(answers ...answer) (history []porcupine.Operation) {
+	for i, a := range answers {
+		began := int64(2*i + 1)
+		history = append(history, porcupine.Operation{Input: call{method: a.method, argument: a.argument}, Output: a.result, Call: began, Return: began + 1})
+	}
+	return history
 }
 
 func TestModelRefusesWrongResults(t *testing.T) {
-	full := state{ids: []int{1, 2}, capacity: 2}
+	full := state{entries: []entry{{1, 0, true}, {2, 1, true}}, offered: 2, capacity: 2}
+	roomy := state{capacity: 2}
 	for name, wrong := range map[string]struct {
-		from   state
-		call   call
-		result int
+		from    state
+		answers []answer
 	}{
-		"over capacity":         {full, call{method: offerRecord, argument: 3}, 1},
-		"refused with room":     {state{capacity: 1}, call{method: offerFunc, argument: -1}, 0},
-		"accepted closed":       {state{capacity: 1, closed: true}, call{method: offerFunc, argument: -1}, 1},
-		"out of order":          {full, call{method: poll}, 2},
-		"polled nothing":        {full, call{method: poll}, 0},
-		"passed the bar":        {state{ids: []int{1}, barred: true}, call{method: tryPoll}, 1},
-		"not removed":           {full, call{method: remove, argument: 2}, 0},
-		"removed from thin air": {full, call{method: remove, argument: 3}, 1},
-		"peeked at nothing":     {full, call{method: peek}, 0},
-		"empty when full":       {full, call{method: empty}, 1},
-		"too long":              {full, call{method: length}, 3},
-		"too short at rest":     {full, call{method: length, alone: true}, 1},
+		"over capacity":               {full, []answer{{offer, 3, 1}}},
+		"over capacity under a lock":  {full, []answer{{offerEvenIfClosed, 3, 1}}},
+		"refused with room":           {roomy, []answer{{offer, -1, 0}}},
+		"accepted closed":             {roomy, []answer{{closeQueue, 0, 0}, {offer, -1, 1}}},
+		"refused closed under a lock": {roomy, []answer{{closeQueue, 0, 0}, {offerEvenIfClosed, -1, 0}}},
+		"out of order":                {full, []answer{{poll, 0, 2}}},
+		"passed a returned offer":     {roomy, []answer{{offer, 1, 1}, {offer, 2, 1}, {poll, 0, 2}}},
+		"missed a returned offer":     {roomy, []answer{{offer, 1, 1}, {ready, 0, 0}}},
+		"polled nothing":              {full, []answer{{poll, 0, 0}}},
+		"polled too late an entry":    {full, []answer{{pollBefore, 1, 1}, {pollBefore, 1, 2}}},
+		"polled no earlier entry":     {full, []answer{{pollBefore, 1, 0}}},
+		"passed the bar":              {full, []answer{{bar, 1, 0}, {tryPoll, 0, 1}}},
+		"not removed":                 {full, []answer{{remove, 2, 0}}},
+		"removed from thin air":       {full, []answer{{remove, 3, 1}}},
+		"not held":                    {full, []answer{{holds, 2, 0}}},
+		"held after removal":          {full, []answer{{remove, 2, 1}, {holds, 2, 1}}},
+		"peeked at nothing":           {full, []answer{{peek, 0, 0}}},
+		"ready when empty":            {roomy, []answer{{ready, 0, 1}}},
+		"empty when full":             {full, []answer{{empty, 0, 1}}},
+		"too long":                    {full, []answer{{length, 0, 3}}},
+		"too short at rest":           {full, []answer{{length, 0, 1}}},
+		"counted a refusal":           {full, []answer{{offer, 3, 0}, {offered, 0, 3}}},
+		"counted a removal":           {full, []answer{{remove, 1, 1}, {polled, 0, 1}}},
 	} {
-		assert.False(t, isLinearizable(wrong.from, []porcupine.Operation{{Input: wrong.call, Output: wrong.result, Return: 1}}), name)
+		assert.False(t, isLinearizable(wrong.from, inTurn(wrong.answers...)), name)
+	}
+}
+
+// The offer of record 1 lasts through all the other calls.
+func TestModelOfAnOfferUnderWay(t *testing.T) {
+	for name, history := range map[string]struct {
+		right   bool
+		answers []answer
+	}{
+		"takes room":             {true, []answer{{offer, 2, 1}, {offer, 3, 0}, {poll, 0, 2}}},
+		"is not yet found":       {true, []answer{{empty, 0, 0}, {ready, 0, 0}, {peek, 0, 0}, {holds, 1, 0}, {remove, 1, 0}, {poll, 0, 0}}},
+		"is passed":              {true, []answer{{empty, 0, 0}, {offer, 2, 1}, {poll, 0, 2}, {poll, 0, 1}}},
+		"is passed once seen":    {false, []answer{{holds, 1, 1}, {offer, 2, 1}, {poll, 0, 2}}},
+		"is hidden once seen":    {false, []answer{{ready, 0, 1}, {poll, 0, 0}}},
+		"loses its position":     {false, []answer{{empty, 0, 0}, {offer, 2, 1}, {holds, 1, 1}, {poll, 0, 2}}},
+		"gives up its room":      {false, []answer{{empty, 0, 0}, {offer, 2, 1}, {offer, 3, 1}}},
+		"lets a later one early": {false, []answer{{offered, 0, 1}, {offer, 2, 1}, {pollBefore, 1, 2}}},
+	} {
+		slow := porcupine.Operation{Input: call{method: offer, argument: 1}, Output: 1, Return: 100}
+		assert.Equal(t, history.right, isLinearizable(state{capacity: 2}, append(inTurn(history.answers...), slow)), name)
 	}
 }
