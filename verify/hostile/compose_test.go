@@ -22,7 +22,7 @@ func (r *rig) newUntold(n int) []*entry {
 	return entries
 }
 
-// fewOrMany is now and then enough for the lists of tasks that helpers keep to be swept.
+// fewOrMany is now and then enough to fill several rows of a gate's set of tasks, and to cross a segment of the queue.
 func (r *rig) fewOrMany() int {
 	if r.rng.IntN(100) == 0 {
 		return 300
@@ -159,8 +159,7 @@ func TestWaiterRunsBlockedMember(t *testing.T) {
 		member.answer.Store(untold)
 		waiter.during = func(ctx context.Context) {
 			<-gate
-			defer r.vacate()()
-			r.checkFork(nil, g.Wait(ctx))
+			waiter.wait(func() { r.checkFork(nil, g.Wait(ctx)) })
 		}
 		r.race(script{func() { _ = waiter.submit() }})
 		r.rest()

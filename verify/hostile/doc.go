@@ -5,7 +5,7 @@
 // would repair a lost wake-up, so the test waits on a fake clock until every goroutine is blocked, and
 // only then looks. With the tag "jitter", the pool also yields and stalls between its atomic steps.
 //
-//	go test -tags jitter ./hostile                                   # about 20 s
+//	go test -tags jitter ./hostile                                   # about 35 s
 //	go test -tags jitter ./hostile -race -scale 0.2
 //	go test -tags jitter ./hostile -timeout 2h -seed 7 -scale 100    # search further
 //

@@ -44,17 +44,22 @@ type entry struct {
 	cancel context.CancelFunc
 	during func(context.Context) // the test's own part of the task
 
+	// These belong to the task's goroutine.
+	conn       *conn // This is what its worker's set-up gave it, if anything.
+	carryingOn bool  // This says that it has given its place to waits on other goroutines.
+
 	input, output int // plain, so that the race detector checks that the pool hands them over
 
-	answer     atomic.Int32
-	future     atomic.Pointer[executor.Future[int]]
-	runs       atomic.Int32
-	over       atomic.Bool
-	ranLoose   atomic.Bool // it was run after being detached
-	hasContext atomic.Bool // its function was given one
-	excused    atomic.Bool // something other than the end of ctx may keep it from running
-	tooLate    atomic.Bool // whoever waited for it has stopped, or its turn has passed, so it must not start
-	prevented  atomic.Bool // a call has said that it kept it from running
+	answer      atomic.Int32
+	future      atomic.Pointer[executor.Future[int]]
+	runs        atomic.Int32
+	over        atomic.Bool
+	ranLoose    atomic.Bool // it was run after being detached
+	hasContext  atomic.Bool // its function was given one
+	interrupted atomic.Bool // its context had ended when its function returned
+	excused     atomic.Bool // something other than the end of ctx may keep it from running
+	tooLate     atomic.Bool // whoever waited for it has stopped, or its turn has passed, so it must not start
+	prevented   atomic.Bool // a call has said that it kept it from running
 }
 
 func (r *rig) newEntry(endings ...ending) *entry {
@@ -87,8 +92,8 @@ func (e *entry) run(ctx context.Context) (int, error) {
 		if e.tooLate.Load() {
 			r.errorf("task %d started too late", e.id)
 		}
-		r.occupy()
-		defer r.running.Add(-1)
+		e.enter(ctx)
+		defer e.leave(ctx)
 	}
 	rounds.Yield(e.yields)
 	if e.during != nil {
@@ -110,6 +115,60 @@ func (e *entry) run(ctx context.Context) (int, error) {
 		runtime.Goexit()
 	}
 	return e.id, nil
+}
+
+func (e *entry) enter(ctx context.Context) {
+	r := e.rig
+	r.occupy()
+	e.conn, _ = ctx.Value(connKey{}).(*conn)
+	if e.conn == nil && r.setup && r.policy != callerRuns && ctx != context.Background() {
+		r.errorf("task %d ran without a set-up", e.id)
+	}
+	e.conn.take(e)
+}
+
+func (e *entry) leave(ctx context.Context) {
+	e.interrupted.Store(ctx.Err() != nil)
+	e.conn.release()
+	if e.carryingOn {
+		e.rig.waits.Add(-1)
+	} else {
+		e.rig.running.Add(-1)
+	}
+}
+
+// wait makes a call, on the task's own goroutine, that may lend its place and its set-up. Both must be back afterwards.
+func (e *entry) wait(call func()) {
+	e.conn.release()
+	defer e.conn.take(e)
+	e.waitElsewhere(call)
+}
+
+// waitElsewhere is wait for a call that leaves the waiting to other goroutines, which may not lend the set-up.
+func (e *entry) waitElsewhere(call func()) {
+	r := e.rig
+	r.waits.Add(1)
+	r.running.Add(-1)
+	defer r.waits.Add(-1)
+	defer r.occupy()
+	call()
+}
+
+// waitAside makes a call on a new goroutine, which may lend the task's place while the task carries on or has returned.
+func (e *entry) waitAside(call func()) {
+	r := e.rig
+	if !e.carryingOn && !r.single && !e.ranLoose.Load() {
+		e.carryingOn = true
+		r.waits.Add(1)
+		r.running.Add(-1)
+	}
+	r.waits.Add(1)
+	r.actors.Add(1)
+	go func() {
+		defer r.actors.Add(-1)
+		defer r.waits.Add(-1)
+		call()
+	}()
 }
 
 func (e *entry) runForError(ctx context.Context) error {
@@ -161,6 +220,17 @@ func (e *entry) executeContext(opts ...executor.TaskOption) error {
 
 func (e *entry) submit(opts ...executor.TaskOption) error {
 	return e.sendFuture(func() (*executor.Future[int], error) { return executor.Submit(e.ctx, e.rig.pool, e.run, opts...) })
+}
+
+// submitFrom submits e with the context of another task, whose return is no excuse for losing e.
+func (e *entry) submitFrom(ctx context.Context) error {
+	return e.sendFuture(func() (*executor.Future[int], error) {
+		f, err := executor.Submit(ctx, e.rig.pool, e.run)
+		if err != nil && e.rig.stopping.Load() && ctx.Err() != nil { // ShutdownNow ends that context, which may be noticed first.
+			e.excused.Store(true)
+		}
+		return f, err
+	})
 }
 
 func (e *entry) submitAfter(delay time.Duration) error {
@@ -251,7 +321,7 @@ func isClosed(done <-chan struct{}) bool {
 
 // A tally sums up the ledger.
 type tally struct {
-	accepted, pending, untold, completed, crashed, loose, prevented uint64
+	accepted, pending, untold, running, completed, crashed, loose, prevented uint64
 }
 
 func (r *rig) tally() (sum tally) {
@@ -265,6 +335,7 @@ func (r *rig) tally() (sum tally) {
 		count(&sum.accepted, e.answer.Load() == accepted)
 		count(&sum.pending, e.answer.Load() == pending)
 		count(&sum.untold, e.answer.Load() == untold)
+		count(&sum.running, e.isRunning())
 		count(&sum.completed, completed)
 		count(&sum.crashed, completed && e.ending >= panics)
 		count(&sum.loose, e.ranLoose.Load())

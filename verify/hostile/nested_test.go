@@ -17,8 +17,7 @@ type fork func(ctx context.Context, children []*entry) error
 
 func TestNestedWaitsNeverDeadlock(t *testing.T) {
 	inRounds(t, 800, func(rng *rand.Rand) shape { return anyShape(rng, block, block, callerRuns) }, func(r *rig) {
-		all := []fork{r.forkAndGet, r.forkAndRange, r.forkInGroup(-1), r.forkInGroup(1), r.invokeAll, r.invokeAny, r.forkByMap}
-		forks := []fork{rounds.Pick(r.rng, all...), rounds.Pick(r.rng, all...)}
+		forks := r.twoOf(r.allForks())
 		var scripts []script
 		for range 1 + r.rng.IntN(3) {
 			root := r.newTree(1+r.rng.IntN(3), forks)
@@ -39,15 +38,28 @@ func TestWaitsOfOneTaskShareItsWorker(t *testing.T) {
 			waits = append(waits, func(ctx context.Context) { r.checkFork(children, fork(ctx, children)) })
 		}
 		root.during = func(ctx context.Context) {
-			defer r.vacate()()
-			var all sync.WaitGroup
-			for _, wait := range waits {
-				all.Go(func() { wait(ctx) })
-			}
-			all.Wait()
+			root.waitElsewhere(func() {
+				var all sync.WaitGroup
+				for _, wait := range waits {
+					all.Go(func() { wait(ctx) })
+				}
+				all.Wait()
+			})
 		}
 		r.race(script{func() { _ = root.submit() }})
 	})
+}
+
+// helperForks are those whose children are subtasks.
+func (r *rig) helperForks() []fork {
+	return []fork{r.forkInGroup(-1), r.forkInGroup(1), r.invokeAll, r.invokeAny, r.forkByMap}
+}
+
+func (r *rig) allForks() []fork { return append(r.helperForks(), r.forkAndGet, r.forkAndRange) }
+
+// twoOf picks the forks of a round, which are few so that none covers up for another.
+func (r *rig) twoOf(forks []fork) []fork {
+	return []fork{rounds.Pick(r.rng, forks...), rounds.Pick(r.rng, forks...)}
 }
 
 func (r *rig) newTree(depth int, forks []fork) *entry {
@@ -57,8 +69,7 @@ func (r *rig) newTree(depth int, forks []fork) *entry {
 	}
 	children, fork := r.newChildren(depth-1, forks), rounds.Pick(r.rng, forks...)
 	e.during = func(ctx context.Context) {
-		defer r.vacate()()
-		r.checkFork(children, fork(ctx, children))
+		e.wait(func() { r.checkFork(children, fork(ctx, children)) })
 	}
 	return e
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -30,6 +31,7 @@ type rig struct {
 
 	actors       atomic.Int32 // goroutines of race that have not finished
 	running      atomic.Int32 // tasks that occupy a worker
+	waits        atomic.Int32 // waits in progress that may lend a task's place
 	ceiling      atomic.Int32 // the most that running may reach
 	onCallers    atomic.Int32 // calls of CallerRuns in progress
 	runningLoose atomic.Bool
@@ -50,18 +52,26 @@ type rig struct {
 func inRounds(t *testing.T, n int, newShape func(*rand.Rand) shape, round func(*rig)) {
 	rounds.Run(t, n, func(t *testing.T, rng *rand.Rand) {
 		synctest.Test(t, func(t *testing.T) {
-			r := &rig{shape: newShape(rng), t: t, rng: rng, calm: rng.IntN(3) == 0}
-			defer func() {
-				if t.Failed() {
-					t.Logf("pool: %+v", r.shape)
-				}
-			}()
-			r.open()
+			r := newRig(t, rng, newShape(rng), rng.IntN(3) == 0)
 			round(r)
 			r.finish()
 		})
 	})
 }
+
+func newRig(t *testing.T, rng *rand.Rand, s shape, calm bool) *rig {
+	r := &rig{shape: s, t: t, rng: rng, calm: calm}
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("pool: %+v", r.shape)
+		}
+	})
+	r.open()
+	return r
+}
+
+// neighbor returns a second pool for the round, with a ledger of its own. The round must finish it.
+func (r *rig) neighbor(s shape) *rig { return newRig(r.t, r.rng, s, r.calm) }
 
 func (r *rig) open() {
 	r.ceiling.Store(int32(r.max))
@@ -72,18 +82,22 @@ func (r *rig) open() {
 		}
 	}
 	add(r.policy != abort, executor.WithPolicy(r.decide))
+	add(r.plainBlock, executor.WithPolicy(executor.Block))
 	add(r.coreTimeout, executor.WithCoreTimeout())
 	add(r.growFirst, executor.WithGrowFirst())
 	add(r.setup, executor.WithWorkerSetup(r.setUp))
 	add(r.hooks, executor.WithHooks(executor.Hooks{BeforeExecute: r.counting(&r.before), AfterExecute: r.counting(&r.after), Dropped: r.counting(&r.dropped)}))
 	add(true, executor.WithHooks(executor.Hooks{Terminated: r.onTerminated}))
 	var err error
-	if r.scheduled {
+	switch {
+	case r.scheduled:
 		r.scheduler, err = executor.NewScheduled(r.max, opts...)
 		require.NoError(r.t, err)
 		r.pool = r.scheduler.Pool
 		err = r.pool.Resize(r.core, r.max)
-	} else {
+	case r.single:
+		r.pool, err = executor.NewSingle(opts...)
+	default:
 		r.pool, err = executor.New(r.core, r.max, opts...)
 	}
 	require.NoError(r.t, err)
@@ -204,6 +218,30 @@ func (r *rig) race(scripts ...script) {
 	}
 }
 
+// lagging returns a script that takes its steps a little later than the others.
+func (r *rig) lagging(mostYields int, steps ...func()) script {
+	yields := r.rng.IntN(mostYields + 1)
+	return slices.Concat(script{func() { rounds.Yield(yields) }}, steps)
+}
+
+// oneIn returns the steps for one round in n, and otherwise none.
+func (r *rig) oneIn(n int, steps script) script {
+	if r.rng.IntN(n) > 0 {
+		return nil
+	}
+	return steps
+}
+
+// resizeTo returns a step that resizes the pool. The higher of the two maxima binds from now on.
+func (r *rig) resizeTo(core, size int) func() {
+	r.ceiling.Store(max(r.ceiling.Load(), int32(size)))
+	return func() {
+		if err := r.pool.Resize(core, size); err != nil {
+			r.errorf("Resize: %v", err)
+		}
+	}
+}
+
 // shutDown begins a shutdown, and does not wait.
 func (r *rig) shutDown() {
 	ended, cancel := context.WithCancel(context.Background())
@@ -226,10 +264,5 @@ func (r *rig) stop() {
 
 // maybeShutdown returns, for one round in three, a script that ends the pool in the midst of the others.
 func (r *rig) maybeShutdown() script {
-	yields := r.rng.IntN(40)
-	end := rounds.Pick(r.rng, r.shutDown, r.stop)
-	if r.rng.IntN(3) > 0 {
-		return nil
-	}
-	return script{func() { rounds.Yield(yields) }, end}
+	return r.oneIn(3, r.lagging(40, rounds.Pick(r.rng, r.shutDown, r.stop)))
 }

@@ -46,7 +46,8 @@ type shape struct {
 	core, max, capacity                  int
 	keepAlive                            time.Duration
 	coreTimeout, growFirst, hooks, setup bool
-	scheduled                            bool
+	scheduled, single                    bool
+	plainBlock                           bool // This says that Block is given as it is, which the pool recognizes.
 }
 
 func newShape(rng *rand.Rand, queue queueKind, policy policyKind) shape {
@@ -60,6 +61,7 @@ func newShape(rng *rand.Rand, queue queueKind, policy policyKind) shape {
 		growFirst:   rng.IntN(4) == 0,
 		hooks:       rng.IntN(4) == 0,
 		setup:       rng.IntN(6) == 0,
+		plainBlock:  policy == block && rng.IntN(2) == 0,
 	}
 	s.core = rounds.Pick(rng, rng.IntN(s.max+1), s.max)
 	switch queue {

@@ -67,6 +67,88 @@ func TestShutdownNowCutsTheQueueInOnePlace(t *testing.T) {
 	})
 }
 
+// A submitter that stalls leaves a gap in the queue, which the worker passes and which ShutdownNow must wait out.
+// What ran and what was handed back are still every accepted task, in the order of the calls that had returned.
+func TestShutdownRacesUnwrittenCells(t *testing.T) {
+	inRounds(t, 600, func(rng *rand.Rand) shape {
+		s := newShape(rng, rounds.Pick(rng, unbounded, unbounded, bounded), abort)
+		s.core, s.max, s.scheduled = rng.IntN(2), 1, rng.IntN(3) == 0
+		return s
+	}, func(r *rig) {
+		gate, order := make(chan struct{}), new(runOrder)
+		r.race(submissions(r.newEntries(1, gate, succeeds)...))
+		r.rest()
+		scripts := make([]script, 2+r.rng.IntN(3))
+		for i, e := range r.newEntries(len(scripts)*(1+r.rng.IntN(3)), nil, succeeds) {
+			submit := e.anyWay()
+			if r.scheduled && r.rng.IntN(3) == 0 {
+				submit = func(...executor.TaskOption) error { return e.submitAfter(0) }
+			}
+			scripts[i%len(scripts)] = append(scripts[i%len(scripts)], order.plan(e, submit))
+		}
+		end := r.lagging(20, rounds.Pick(r.rng, r.stop, r.stop, r.shutDown))
+		r.race(append(scripts, r.lagging(20, func() { close(gate) }), end, r.maybeReadStats())...)
+		r.idle()
+		r.runLoose()
+		order.check(r)
+		r.must(uint64(len(order.ran)) == r.tally().accepted-1, "an accepted task neither ran nor was handed back")
+	})
+}
+
+// Workers leave a pool that has shut down as soon as they are idle, just as running tasks find more for them to do.
+func TestTasksFinishTheirJobsDuringShutdown(t *testing.T) {
+	inRounds(t, 400, anyPolicy, func(r *rig) {
+		forks := r.twoOf(r.helperForks())
+		for i, fork := range forks {
+			forks[i] = func(ctx context.Context, children []*entry) error {
+				err := fork(ctx, children)
+				if errors.Is(err, executor.ErrShutdown) || err != nil && !r.racing.Load() {
+					r.errorf("a running task could not finish its job: %v", err)
+				}
+				return err
+			}
+		}
+		r.resizeTo(r.max, r.max)() // So no root meets the policy.
+		var roots []*entry
+		for range 1 + r.rng.IntN(r.max) {
+			roots = append(roots, r.newTree(1+r.rng.IntN(2), forks))
+		}
+		begin := holdBack(roots...)
+		for _, root := range roots {
+			r.must(root.submit() == nil, "a root was refused")
+		}
+		r.resizeTo(r.core, r.max)()
+		stranger := r.newEntries(1, nil, succeeds)
+		r.race(r.lagging(8, begin), r.lagging(20, r.shutDown, submissions(stranger...)[0]), r.maybeReadStats())
+	})
+}
+
+// The right to submit during shutdown ends with the task, whose goroutines may be anywhere in a call by then.
+func TestSubtaskArrivesAsLastTaskReturns(t *testing.T) {
+	inRounds(t, 400, blocking, func(r *rig) {
+		g := executor.NewGroup(r.pool)
+		g.SetLimit(rounds.Pick(r.rng, -1, 1))
+		parent, members := r.newEntry(succeeds), r.newChildren(0, nil)
+		yields := r.rng.IntN(20)
+		parent.during = func(ctx context.Context) {
+			parent.waitAside(func() {
+				for _, e := range members {
+					g.Go(ctx, e.runForError)
+				}
+			})
+			rounds.Yield(yields)
+		}
+		begin := holdBack(parent)
+		r.must(parent.submit() == nil, "the parent was refused")
+		r.shutDown()
+		r.race(script{begin}, r.maybeReadStats())
+		r.idle()
+		err := g.Wait(context.Background())
+		r.must(err == nil || errors.Is(err, executor.ErrShutdown), "Wait returned %v", err)
+		r.checkFork(members, err)
+	})
+}
+
 // holdMembers returns a group whose one running member fails once gate is closed or its context ends,
 // and which holds n others at its limit.
 func (r *rig) holdMembers(n int, gate chan struct{}) *executor.Group {

@@ -20,31 +20,32 @@ func (r *rig) rest() executor.Stats {
 		"the pool was stuck until the next call, with\nledger: %+v\nstats: %+v\nand then had", sum, s)
 	r.must(!r.t.Failed(), "the round has failed")
 
-	onCallers := uint64(r.onCallers.Load())
+	onCallers, running, waits := uint64(r.onCallers.Load()), int(r.running.Load()), int(r.waits.Load())
 	if r.outage.lasting { // a worker that is not yet set up is active, but has no task
 		s.Active -= s.Workers - int(r.setUps.Load()-r.cleanUps.Load())
 	}
-	r.must(s.Active == int(r.running.Load()), "%d tasks are running on workers", r.running.Load())
+	r.must(running <= s.Active && s.Active <= running+waits, "%d tasks are running on workers, beside %d waits", running, waits)
 	r.must(s.Idle == 0 || s.Workers <= s.Max, "a worker above the maximum is idle")
 	r.must(s.Idle == 0 || r.keepAlive > 0 || s.Workers <= r.floor(s), "a worker outlived a keep-alive of 0")
 	r.must(s.Completed == sum.completed && s.Panicked == sum.crashed, "Completed or Panicked differs from the ledger")
-	r.must(s.Accepted == s.Completed+s.Discarded+s.Canceled+uint64(s.Active+s.Queued+s.Delayed)+onCallers, "the totals do not add up")
+	r.must(s.Accepted == s.Completed+s.Discarded+s.Canceled+uint64(s.Queued+s.Delayed)+sum.running, "the totals do not add up")
 	r.must(s.Discarded == 0 || r.mayDiscard(), "the policy does not discard")
-	if sum.untold == 0 {
+	if sum.untold == 0 && waits == 0 {
 		r.must(s.Accepted == sum.accepted+onCallers, "Accepted differs from the ledger")
 		r.must(uint64(s.Blocked) == sum.pending-onCallers, "Blocked differs from the ledger")
 		// A context that ends a blocked submission is the policy's error; one that had ended is not.
 		r.must(s.Rejected-r.rejections.Load() <= r.withdrawals.Load(), "submitters saw %d rejections", r.rejections.Load())
 	}
 	if r.hooks {
-		r.must(r.after.Load() == s.Completed && r.before.Load() == s.Completed+uint64(s.Active)+onCallers &&
+		r.must(r.after.Load() == s.Completed && r.before.Load() == s.Completed+sum.running &&
 			r.dropped.Load() == s.Discarded+s.Canceled,
 			"hooks ran %d times before, %d after and %d for a drop", r.before.Load(), r.after.Load(), r.dropped.Load())
 	}
 	if r.setup && !r.outage.lasting {
-		r.must(r.setUps.Load()-r.cleanUps.Load() == uint64(s.Workers), "%d set-ups, %d clean-ups", r.setUps.Load(), r.cleanUps.Load())
+		standIns := int(r.setUps.Load()-r.cleanUps.Load()) - s.Workers
+		r.must(0 <= standIns && standIns <= waits, "%d set-ups, %d clean-ups", r.setUps.Load(), r.cleanUps.Load())
 	}
-	r.must(!r.closed.Load() || s.Blocked == 0, "a submitter is blocked after shutdown")
+	r.must(!r.closed.Load() || s.Blocked <= waits, "a submitter is blocked after shutdown")
 	r.must(!r.stopped.Load() || s.Queued+s.Delayed == 0, "a task waits after ShutdownNow")
 	if r.closed.Load() && s.Active+s.Queued+s.Delayed == 0 && onCallers == 0 {
 		r.must(s.State == executor.StateTerminated && s.Workers == 0 && r.terminated.Load() == 1, "the pool has not terminated, once")

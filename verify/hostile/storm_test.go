@@ -128,14 +128,8 @@ func (s *storm) get() func() {
 
 func (s *storm) resize() func() {
 	size := 1 + s.rng.IntN(4)
-	core := s.rng.IntN(size + 1)
 	s.resized = true
-	s.ceiling.Store(max(s.ceiling.Load(), int32(size)))
-	return func() {
-		if err := s.pool.Resize(core, size); err != nil {
-			s.errorf("Resize: %v", err)
-		}
-	}
+	return s.resizeTo(s.rng.IntN(size+1), size)
 }
 
 func (s *storm) setCapacity() func() {
@@ -176,20 +170,7 @@ func (s *storm) waitIdle() func() {
 	}
 }
 
-func (s *storm) readStats() func() {
-	earlier := s.last
-	return func() {
-		for range 3 {
-			now := s.pool.Stats()
-			if min(now.Workers, now.Active, now.Idle, now.Queued, now.Blocked) < 0 || now.State < earlier.State ||
-				now.Accepted < earlier.Accepted || now.Completed < earlier.Completed || now.Panicked < earlier.Panicked ||
-				now.Discarded < earlier.Discarded || now.Canceled < earlier.Canceled || now.Rejected < earlier.Rejected {
-				s.errorf("a gauge is negative or a total fell:\n%+v\n%+v", earlier, now)
-			}
-			earlier = now
-		}
-	}
-}
+func (s *storm) readStats() func() { return s.statsReader(s.last, 3) }
 
 // check adds to rest what holds when every task was submitted straight to the pool.
 func (s *storm) check() {

@@ -74,14 +74,13 @@ func TestTaskAwaitsDelayedTask(t *testing.T) {
 		for _, parent := range r.newEntries(r.max, nil, succeeds) {
 			child, delay, pause := r.newEntry(succeeds), r.someTicks(), r.someTicks()
 			parent.during = func(ctx context.Context) {
-				defer r.vacate()()
 				var f *executor.Future[int]
 				_ = child.send(func() (err error) {
 					f, err = executor.SubmitAfter(ctx, r.scheduler, delay, child.run)
 					return err
 				})
 				time.Sleep(pause)
-				child.checkResult(f.Get(ctx))
+				parent.wait(func() { child.checkResult(f.Get(ctx)) })
 			}
 			scripts = append(scripts, script{func() { _ = parent.submit() }})
 		}

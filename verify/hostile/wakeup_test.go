@@ -3,7 +3,9 @@ package hostile
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/executor/executor/verify/internal/rounds"
@@ -138,6 +140,42 @@ func TestRoomAppearsAsSubmitterBlocks(t *testing.T) {
 			if !isClosed(gate) {
 				close(gate)
 			}
+		}
+	})
+}
+
+// While a submitter that was served is on its way back, workers make room without looking at those who still wait.
+// So that one must serve them, even if it was woken only to learn that its context had ended.
+func TestRoomAppearsWhileServedSubmitterResumes(t *testing.T) {
+	inRounds(t, 200, func(rng *rand.Rand) shape {
+		s := newShape(rng, bounded, block)
+		s.core, s.capacity = s.max, min(s.capacity, 3)
+		return s
+	}, func(r *rig) {
+		for range laps / 2 {
+			// The first to run hold until the race, and the last beyond it. Those between pass by the fast path.
+			first := make(chan struct{})
+			r.race(submissions(r.newEntries(r.max, first, succeeds)...))
+			r.rest()
+			r.race(submissions(r.newEntries(r.capacity, nil, succeeds)...))
+			r.rest()
+			scripts := []script{{func() { close(first) }}, r.maybeReadStats()}
+			last := make(chan struct{})
+			line := slices.Concat(r.newEntries(1+r.rng.IntN(3), nil, succeeds), r.newEntries(r.room()+r.rng.IntN(2), last, succeeds))
+			for _, e := range line {
+				if e.gate == nil && r.rng.IntN(3) == 0 {
+					e.ctx, e.cancel = context.WithCancel(context.Background())
+					scripts = append(scripts, r.lagging(8, e.cancel))
+				}
+				r.race(submissions(e))
+				synctest.Wait()
+			}
+			r.race(scripts...)
+			s := r.rest()
+			r.must(s.Active == r.max && s.Queued == r.capacity, "a submitter is blocked though there is room")
+			r.must(s.Blocked == 0 || line[len(line)-1].answer.Load() == pending, "the last submitter was served out of turn")
+			close(last)
+			r.idle()
 		}
 	})
 }
