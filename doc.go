@@ -48,11 +48,13 @@
 // and the wait returns its context's error once the task has returned. If the task calls runtime.Goexit on the waiter's
 // goroutine, that ends the waiting task too.
 //
-// The task may run on the waiter's goroutine or on that of an extra worker, which [Stats] does not count. On a pool with
-// [WithWorkerSetup], an extra worker has a set-up of its own. It is started only when the wait is on another goroutine
-// than its task, when waits are nested more than 1,000 deep, or when a wait for room or in AsCompleted has had no
-// worker come free for a second. Otherwise the waiting task cannot go on until the task that it runs has returned,
-// as on any pool of one worker. On a pool from [NewSingle], a wait on another goroutine than its task runs nothing.
+// The task may run on the waiter's goroutine or on that of an extra worker, which [Stats] does not count.
+// On a pool with [WithWorkerSetup], an extra worker has a set-up of its own, and is started only in these cases:
+//   - The wait is on another goroutine than its task.
+//   - Waits are nested 1,024 deep, or 16 deep in a task that [CallerRuns] runs.
+//   - The wait is for room or in AsCompleted, and no other worker has come free for a second.
+//
+// On a pool from [NewSingle], a wait on another goroutine than its task runs nothing.
 //
 // # Scheduling and composition
 //

@@ -115,7 +115,8 @@ func (l *lending) listen(toRunnable bool) (missing bool) {
 	if p := l.pool; p.setup != nil {
 		p.lock()
 		defer p.unlock()
-		l.patience = p.loans.waits.Join(l.Signal, !l.wantsDelayed, p.crew.Count(crew.Busy))
+		// A wait on another goroutine does not hold up its worker.
+		l.patience = p.loans.waits.Join(l.Signal, l.site != nil && !l.wantsDelayed, p.crew.Count(crew.Busy))
 	}
 	return true
 }
