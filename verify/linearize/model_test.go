@@ -38,7 +38,8 @@ const (
 type call struct {
 	method   method
 	argument int
-	mayMiss  int // This counts the successful offers that overlap a call of Len.
+	mayMiss  int   // This counts the successful offers that overlap a call of Len.
+	aheadOf  []int // These are entries that an offer's entry is known to have been in front of.
 }
 
 func (c call) String() string { return fmt.Sprintf("%s %d", c.method, c.argument) }
@@ -86,6 +87,9 @@ func (s state) step(c call, result int) (bool, state) {
 	switch first := s.first(); c.method {
 	case offer, offerEvenIfClosed:
 		fits := (!s.closed || c.method == offerEvenIfClosed) && len(s.entries) < s.capacity
+		if slices.ContainsFunc(s.entries, func(e entry) bool { return slices.Contains(c.aheadOf, e.id) }) {
+			return false, s
+		}
 		if fits {
 			s.entries = append(slices.Clip(s.entries), entry{id: c.argument, position: s.offered})
 			s.offered++
@@ -142,6 +146,25 @@ func succeededInOffering(op porcupine.Operation) bool {
 	return op.Input.(call).isOffer() && op.Output == 1
 }
 
+// leftBehind returns the entries that were surely there to be polled when the one with that id was. Any order that
+// puts one of them in front fails at that poll. Refusing it at the offer spares the search every order of the offers between.
+func leftBehind(history []porcupine.Operation, id int) (ids []int) {
+	polls := make(map[int]porcupine.Operation)
+	for _, op := range history {
+		if m := op.Input.(call).method; m == poll || m == pollBefore || m == tryPoll {
+			polls[op.Output.(int)] = op
+		}
+	}
+	first, polled := polls[id]
+	for _, op := range history {
+		other := op.Input.(call).argument
+		if polled && succeededInOffering(op) && op.Return < first.Call && first.Return < polls[other].Call {
+			ids = append(ids, other)
+		}
+	}
+	return ids
+}
+
 // stepsOf gives each successful offer its second step. Both have the times of the call, so an offer that has
 // returned is published, and nothing that is offered later can pass it.
 func stepsOf(history []porcupine.Operation) (steps []porcupine.Operation) {
@@ -151,6 +174,9 @@ func stepsOf(history []porcupine.Operation) (steps []porcupine.Operation) {
 			if c.method == length && succeededInOffering(other) && other.Call <= op.Return && op.Call <= other.Return {
 				c.mayMiss++
 			}
+		}
+		if succeededInOffering(op) {
+			c.aheadOf = leftBehind(history, c.argument)
 		}
 		op.Input = c
 		if steps = append(steps, op); succeededInOffering(op) {
