@@ -175,7 +175,7 @@ func (p *Pool) balanceLocked() bool {
 	switch idle := p.crew.Idle; {
 	case idle() > 0 && p.ctl.workers() > p.max:
 		p.retireLocked(p.crew.LongestIdle())
-	case p.loans.recalled.Len() > 0 && (idle() > 0 || p.lacksWorkersLocked()):
+	case p.loans.recalled.Len() > 0 && (idle() > 0 || p.ctl.workers() < p.max):
 		p.loans.recalled.Front().takeOverLocked()
 	case p.serveBlockedLocked():
 	case !p.hasWorkLocked():

@@ -49,6 +49,7 @@
 // goroutine, that ends the waiting task too.
 //
 // The task may run on the waiter's goroutine or on that of an extra worker, which [Stats] does not count.
+// If the wait is over first, the waiting task goes on as soon as a worker comes free or the pool may grow.
 // On a pool with [WithWorkerSetup], an extra worker has a set-up of its own, and is started only in these cases:
 //   - The wait is on another goroutine than its task.
 //   - Waits are nested 1,024 deep, or 16 deep in a task that [CallerRuns] runs.

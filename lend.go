@@ -21,9 +21,9 @@ import (
 // Inline, on the waiter's goroutine, is the cheap way. But the waiter cannot go on until the task returns.
 //
 // A stand-in is an extra worker, started for that one task. The waiter can recall such a loan: the next worker that
-// comes free then retires, the stand-in takes over from it, and the waiter goes on. So a stand-in is used when the
-// wait may be over before the task is, when the waiter's stack is deep, and when the waiter is not on the goroutine
-// that its worker's set-up belongs to.
+// comes free then retires, the stand-in takes over from it, and the waiter goes on. (Below its maximum size, the pool
+// just keeps the stand-in.) So a stand-in is used when the wait may be over before the task is, when the waiter's
+// stack is deep, and when the waiter is not on the goroutine that its worker's set-up belongs to.
 // On a pool with set-up, package patience qualifies the first of those.
 
 // loans is a pool's record of lending. The pool's lock guards it.
@@ -116,7 +116,7 @@ func (l *lending) listen(toRunnable bool) (missing bool) {
 		p.lock()
 		defer p.unlock()
 		// A wait on another goroutine does not hold up its worker.
-		l.patience = p.loans.waits.Join(l.Signal, l.site != nil && !l.wantsDelayed, p.crew.Count(crew.Busy))
+		l.patience = p.loans.waits.Join(l.Signal, l.site != nil && !l.wantsDelayed, p.crew.Engaged())
 	}
 	return true
 }
@@ -249,7 +249,7 @@ func (l *lending) methodLocked(t *task.Task) patience.Method {
 	case p.setup == nil:
 		return patience.StartStandIn
 	}
-	return p.loans.waits.Choose(l.patience, l.site.Goroutine, p.crew.Count(crew.Busy))
+	return p.loans.waits.Choose(l.patience, l.site.Goroutine, p.crew.Engaged())
 }
 
 // takeForLenderLocked takes t, which was waiting for a worker a moment ago. It reports false if one has taken it since.
@@ -314,7 +314,7 @@ func (ln *loan) repayLocked() {
 	ln.signal.Notify(nil)
 }
 
-// takeOverLocked makes the stand-in one of the pool's workers, in the place of an idle one or of one that it lacks.
+// takeOverLocked makes the stand-in one of the pool's workers: in the place of an idle one, or else as one more.
 func (ln *loan) takeOverLocked() {
 	p := ln.standIn.pool
 	if idle := p.crew.LongestIdle(); idle != nil {
@@ -362,6 +362,21 @@ func (l *lending) runOnStandInAndUnlock(t *task.Task) {
 		l.canceler(ln.task)()
 		_ = repaid.Await(context.Background()) // This cannot fail.
 	}
+}
+
+// awaitPlace returns once t, which has returned, has its place back. Until then its worker cannot come free.
+func (p *Pool) awaitPlace(t *task.Task) {
+	if p.setup != nil && t.Lent() {
+		p.lock()
+		stuck := p.loans.waits.Join(nil, true, p.crew.Engaged())
+		p.unlock()
+		defer func() {
+			p.lock()
+			defer p.unlock()
+			p.loans.waits.Remove(stuck)
+		}()
+	}
+	t.AwaitPlace()
 }
 
 // hasSites reports whether it matters which goroutine a task runs on.

@@ -215,7 +215,7 @@ func (p *Pool) runAsGuest(guest *seat, run func()) {
 		guest.settle()
 		p.guests--
 		p.vacateAndUnlock(guest)
-		t.AwaitPlace()
+		p.awaitPlace(t)
 	}()
 	panics.Fatal(run) // The caller may be a task, which is not to blame for what the pool does here.
 }

@@ -133,6 +133,7 @@ type totals struct {
 	largest                       int
 
 	discarded, canceled, rejected atomic.Uint64
+	withdrawn                     atomic.Uint64 // This counts the tasks that cancellers have taken from the queue.
 	blocked                       atomic.Int64
 }
 

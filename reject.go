@@ -91,11 +91,17 @@ func (p *Pool) reject(it item) (err error) {
 }
 
 // retryAfterSweep makes sure that the pool is not full of tasks whose contexts have ended.
+// If a place was freed meanwhile, the task that took it may have ended too.
 func (p *Pool) retryAfterSweep(it item) error {
-	if !p.tasks.Sweep() {
-		return task.ErrNoRoom
+	for {
+		withdrawn := p.totals.withdrawn.Load()
+		if !p.tasks.Sweep() {
+			return task.ErrNoRoom
+		}
+		if err := p.execute(it, task.Try); !task.IsNoRoom(err) || p.totals.withdrawn.Load() == withdrawn {
+			return err
+		}
 	}
-	return p.execute(it, task.Try)
 }
 
 func (p *Pool) askPolicy(it item) (err error) {

@@ -160,8 +160,12 @@ func (h *host) Withdraw(t *task.Task) bool {
 	if w := p.blocked.Find(t); w != nil {
 		p.blocked.Answer(w, context.Canceled)
 	}
+	queued := t.Place == backlog.Queue
 	if !p.backlog.Remove(t) {
 		return false
+	}
+	if queued {
+		p.totals.withdrawn.Add(1)
 	}
 	p.guests++
 	return true

@@ -124,7 +124,7 @@ func (w *worker) noteEnding(t *task.Task) {
 	w.last = lastUncounted
 	w.settle()
 	p.unlock()
-	t.AwaitPlace()
+	p.awaitPlace(t)
 }
 
 func (s *seat) settle() {

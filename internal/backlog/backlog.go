@@ -10,6 +10,7 @@ import (
 
 	"github.com/executor/executor/internal/alarm"
 	"github.com/executor/executor/internal/fifo"
+	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/ordered"
 	"github.com/executor/executor/internal/task"
 )
@@ -88,6 +89,7 @@ func (b *Backlog) FastCounts() (polls, offers uint64) {
 		return 0, 0
 	}
 	polls = b.fast.Polled() - b.took
+	jitter.Point()
 	return polls, b.fast.Offered() - b.offers
 }
 

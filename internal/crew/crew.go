@@ -61,6 +61,9 @@ func (c *Crew) Count(state State) int { return c.counts[state] }
 // Idle returns how many members are idle.
 func (c *Crew) Idle() int { return c.idle.Len() }
 
+// Engaged returns how many members can be expected to come free: those that are Busy or Starting.
+func (c *Crew) Engaged() int { return c.counts[Busy] + c.counts[Starting] }
+
 // NotSetUp returns how many members are Starting or Failing.
 func (c *Crew) NotSetUp() int { return c.counts[Starting] + c.counts[Failing] }
 

@@ -267,6 +267,7 @@ func (q *Queue[R]) pollSlow(stopAt uint64, admits func(position uint64) bool) En
 	defer q.thaw()
 	i, at, found := q.firstLocked()
 	head := q.head.Load()
+	jitter.Point()
 	if !found || head&stopAt != 0 || !admits(at) {
 		return Entry[R]{}
 	}
@@ -283,17 +284,7 @@ func (q *Queue[R]) pollSlow(stopAt uint64, admits func(position uint64) bool) En
 // firstLocked returns the segment and the position of the first entry that has been written. The head is frozen.
 func (q *Queue[R]) firstLocked() (i int, at uint64, found bool) {
 	q.skipLocked()
-	// A cell that the search has passed may be written just before the one it finds, so it looks again.
-	for at = q.tail.Load(); ; found = true {
-		earlierSegment, earlier, ok := q.searchLocked(at)
-		if !ok {
-			return i, at, found
-		}
-		i, at = earlierSegment, earlier
-	}
-}
-
-func (q *Queue[R]) searchLocked(before uint64) (i int, at uint64, found bool) {
+	before := q.tail.Load() // An entry after this one may follow one that is written once the search has passed it.
 	for i, seg := range q.segments {
 		at := seg.end - span
 		if i == 0 {

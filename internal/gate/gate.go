@@ -183,6 +183,7 @@ func (g *Gate[K]) admitLocked(t *Ticket[K], exempt bool) error {
 	var none K
 	t.lane, t.key = g.laneLocked(t.key), none // Somebody may keep the task's context, and must not keep the key.
 	if t.lane.held.Len() > 0 || !g.hasSlotLocked(t.lane) {
+		jitter.Point()
 		t.node = new(list.Node[Ticket[K]])
 		t.lane.held.PushBack(t.node, t)
 		defer g.releaseLocked(t.lane)
@@ -261,6 +262,7 @@ func (g *Gate[K]) Abort(cause error) {
 	}
 	g.unlock()
 	if first {
+		jitter.Point()
 		task.Abort(cause, g.passed.Snapshot()...)
 	}
 }

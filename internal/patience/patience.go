@@ -45,13 +45,13 @@ type Wait struct {
 	ranOut   *atomic.Bool
 }
 
-// Join adds a wait that signal wakes, while that many workers are busy.
+// Join adds a wait that signal wakes, while that many workers are engaged.
 // A stuck wait is one that cannot end without a worker's help.
-func (ws *Waits) Join(signal task.Signal, stuck bool, busy int) *Wait {
+func (ws *Waits) Join(signal task.Signal, stuck bool, engaged int) *Wait {
 	w := &Wait{signal: signal, stuck: stuck}
 	ws.all.PushBack(&w.node, w)
 	if stuck {
-		if ws.stuck++; ws.stuck >= busy {
+		if ws.stuck++; ws.stuck >= engaged {
 			ws.WakeHesitant()
 		}
 	}
@@ -66,14 +66,14 @@ func (ws *Waits) Remove(w *Wait) {
 	}
 }
 
-// Choose returns the method for w, which is on the goroutine of the given worker, while that many workers are busy.
-func (ws *Waits) Choose(w *Wait, worker stack.Goroutine, busy int) Method {
+// Choose returns the method for w, which is on the goroutine of the given worker, while that many workers are engaged.
+func (ws *Waits) Choose(w *Wait, worker stack.Goroutine, engaged int) Method {
 	switch {
 	case ws.alone == worker:
 		return RunInline
 	case w == nil:
 		return Hesitate
-	case ws.stuck >= busy:
+	case ws.stuck >= engaged:
 		return RunInline
 	case w.RanOut():
 		ws.alone = worker

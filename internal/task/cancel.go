@@ -36,6 +36,7 @@ func (t *Task) Cancel() bool {
 		return true
 	}
 	descendants := t.cancelKin(nil)
+	jitter.Point()
 	t.Interrupt(context.Canceled)
 	dropDoomed(descendants, context.Canceled)
 	return false

@@ -122,6 +122,7 @@ func (t *Task) Interrupt(cause error) {
 	first := cmp.Or(t.stopCause(), cause)
 	t.makeLinks().cause.CompareAndSwap(nil, &first)
 	t.setUnlessEnded(interrupted)
+	jitter.Point()
 	t.syncContext()
 }
 

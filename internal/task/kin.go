@@ -68,6 +68,7 @@ func (t *Task) remembered() *Task {
 		nearest = nearest.Parent()
 	}
 	for t != nil && t != nearest && t.Generation() > 0 && (nearest == nil || t.Generation() > nearest.Generation()) {
+		jitter.Point()
 		t = t.kin().parent.Swap(nearest)
 	}
 	return nearest
@@ -121,7 +122,10 @@ func (t *Task) makeFamily() *sync.Mutex {
 	k, family := l.kin.Load(), new(sync.Mutex)
 	family.Lock()
 	defer family.Unlock()
-	if k.family.CompareAndSwap(nil, family) && !t.has(ended) {
+	jitter.Point()
+	founded := k.family.CompareAndSwap(nil, family)
+	jitter.Point()
+	if founded && !t.has(ended) {
 		k.insert(t, nil)
 	}
 	return k.family.Load()
@@ -153,7 +157,9 @@ func (k *kin) retire(removeMarks bool) {
 	if k == nil {
 		return
 	}
-	k.parent.Store(k.parent.Load().remembered())
+	nearest := k.parent.Load().remembered()
+	jitter.Point()
+	k.parent.Store(nearest)
 	if family := k.family.Load(); family != nil && removeMarks {
 		family.Lock()
 		defer family.Unlock()

@@ -251,6 +251,7 @@ func (t *Task) Run(site *Site) {
 	if inCare && t.dropIfDoomed() {
 		return
 	}
+	jitter.Point()
 	t.site = site
 	t.state.Or(started)
 	t.unwatch()

@@ -95,6 +95,7 @@ func (ws *watchers) remove(w *watcher) {
 	last := open[count-1].Load()
 	last.index = w.index
 	open[w.index].Store(last)
+	jitter.Point()
 	open[count-1].Store(nil)
 	ws.resizeLocked(int(ws.count.Add(-1)))
 }
@@ -131,6 +132,7 @@ func (o *Owner) Sweep() bool {
 	// A watcher only ever moves towards the front, so going backwards misses none.
 	open := *current
 	for i := min(len(open), sweepLimit) - 1; i >= 0; i-- {
+		jitter.Point()
 		if w := open[i].Load(); w != nil && IsClosed(w.done) {
 			taken = w.takeTasks(taken)
 		}
