@@ -108,6 +108,29 @@ func TestCancellingATaskCancelsWhatItSubmitted(t *testing.T) {
 	})
 }
 
+func TestCancellingATaskCancelsATaskOfAnotherFamilyThatItsWaitRuns(t *testing.T) {
+	submitted := union(only(wrappers, "WithoutCancel"), map[string]wrapper{
+		"no task's context": func(t *testing.T, _ context.Context) context.Context { return t.Context() },
+		"another task's context": func(t *testing.T, _ context.Context) context.Context {
+			ctx, _ := runningTask(t.Context(), t, newFixed(t, 1))
+			return ctx
+		},
+	})
+	each(t, futureWaiters, func(t *testing.T, start waiter) {
+		eachBubble(t, submitted, func(t *testing.T, wrap wrapper) {
+			p := newFixed(t, 1)
+			var child journal[error]
+			waiting := submit(t, p, yielding(0, func(ctx context.Context) error {
+				return start(wrap(t, ctx), p, recording(&child, windingDown(0)))(ctx)
+			}))
+			synctest.Wait()
+			waiting.Cancel()
+			synctest.Wait()
+			assertReported(t, &child, context.Canceled)
+		})
+	})
+}
+
 func TestCancellingATaskSparesWhatItSubmittedWithoutCancel(t *testing.T) {
 	each(t, cancellers, func(t *testing.T, cancel canceller) {
 		eachBubble(t, starters, func(t *testing.T, start starter) {
@@ -299,6 +322,26 @@ func TestShutdownNowLeavesWorkOnAnotherPoolAlone(t *testing.T) {
 	})
 }
 
+func TestShutdownNowLeavesAloneWhatATaskRunByAWaitHasOnAnotherPool(t *testing.T) {
+	each(t, smallPools, func(t *testing.T, kind poolKind) {
+		eachBubble(t, futureWaiters, func(t *testing.T, start waiter) {
+			s, other := kind.makeForOneTask(t), newFixed(t, 1)
+			left := make(chan context.Context)
+			submit(t, s.Pool, yielding(0, func(ctx context.Context) error {
+				return start(t.Context(), s.Pool, func(ctx context.Context) error {
+					child, _ := runningTask(ctx, t, other)
+					left <- child
+					return windingDown(time.Second)(ctx)
+				})(ctx)
+			}))
+			child := <-left
+			s.ShutdownNow()
+			advance(time.Minute)
+			assert.NoError(t, child.Err())
+		})
+	})
+}
+
 func TestReturnCancelsNothingThatAnotherGoroutinesWaitIsRunning(t *testing.T) {
 	submitted := union(boundWrappers, map[string]wrapper{
 		"no task's context": func(t *testing.T, _ context.Context) context.Context { return t.Context() },
@@ -364,5 +407,18 @@ func TestCancellingATaskEndsItsWaitForRoom(t *testing.T) {
 				assert.EqualValues(t, 2, requireBalanced(t, p).Accepted)
 			})
 		}
+	})
+}
+
+func TestRoomThatACancellationMakesGoesToNoTaskThatItCancels(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 1, withBound(1))
+		occupy(t, p, 1)
+		g := executor.NewGroup(p)
+		g.Go(t.Context(), acting(mustNotRun(t)))
+		go g.Go(t.Context(), acting(mustNotRun(t)))
+		synctest.Wait()
+		assert.Equal(t, context.Canceled, g.Wait(endedContext()))
+		assert.EqualValues(t, 2, p.Stats().Accepted, "the blocked member was accepted")
 	})
 }

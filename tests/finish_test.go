@@ -60,6 +60,8 @@ func TestJobThatIsFinishedDuringShutdownUsesEveryWorker(t *testing.T) {
 			beginShutdown(s.Pool)
 			for range 2 {
 				assert.NoError(t, viaGroup.run(ctx, s, slices.Repeat([]action{member}, kind.workers)...))
+				synctest.Wait()
+				assert.Equal(t, kind.workers, s.Stats().Workers, "the workers stay for the next step")
 			}
 		})
 		require.NoError(t, s.Close())

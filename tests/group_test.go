@@ -303,6 +303,68 @@ func TestGroupWaitInATaskRunsAMemberAddedFromOutside(t *testing.T) {
 	})
 }
 
+// The first member keeps a worker to the end, and each of the others has a task that is asleep in Wait.
+func TestSleepingGroupWaitsRunTheMembersThatBecomeRunnable(t *testing.T) {
+	const waits = 4
+	type arrival struct {
+		held    bool
+		queue   quirkyQueue
+		arrange func(g *executor.Group, member action)
+	}
+	addInTurn := func(g *executor.Group, member action) {
+		g.SetLimit(-1)
+		for range waits {
+			g.Go(context.Background(), member)
+			synctest.Wait()
+		}
+	}
+	refused := false
+	refuseEveryOther := func(q *sliceQueue, task executor.Task) bool { refused = !refused; return !refused && q.Offer(task) }
+	eachBubble(t, map[string]arrival{
+		"added in turn":                       {arrange: addInTurn},
+		"added to a queue that was just full": {arrange: addInTurn, queue: quirkyQueue{offer: refuseEveryOther}},
+		"released together":                   {held: true, arrange: func(g *executor.Group, _ action) { g.SetLimit(-1) }},
+	}, func(t *testing.T, tc arrival) {
+		p, members := newFixed(t, 1+waits, tc.queue.option(waits)), newGate(t)
+		var behind []action
+		if tc.held {
+			behind = slices.Repeat([]action{acting(members.wait)}, waits)
+		}
+		g, _ := heldGroup(t, p, behind...)
+		for range waits {
+			submit(t, p, yielding(0, g.Wait))
+		}
+		synctest.Wait()
+		tc.arrange(g, acting(members.wait))
+		synctest.Wait()
+		assert.EqualValues(t, waits, members.arrived.Load())
+	})
+}
+
+func TestGroupMemberThatFailsLetsNoOtherPastTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScheduler(t, 2)
+		assert.Equal(t, errBoom, viaLimitedGroup.run(t.Context(), s, lasting(time.Second, errBoom), acting(mustNotRun(t))))
+		assert.EqualValues(t, 1, s.Stats().Accepted)
+	})
+}
+
+func TestGroupWaitThatGivesUpCancelsEveryMemberWhileItRunsOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, elapsed := newScheduler(t, 2), startClock()
+		g := executor.NewGroup(s.Pool)
+		g.Go(t.Context(), func(ctx context.Context) error {
+			err := windingDown(0)(ctx)
+			assert.Equal(t, time.Minute, elapsed())
+			return err
+		})
+		inTask(t, s.Pool, func(ctx context.Context) {
+			g.Go(ctx, lasting(time.Hour, nil))
+			assert.Equal(t, context.DeadlineExceeded, g.Wait(within(ctx, t, time.Minute)))
+		})
+	})
+}
+
 func TestPoolWaitsForTheMembersThatAFailedGroupStillHolds(t *testing.T) {
 	for name, wait := range map[string]func(*executor.Pool, context.Context) error{
 		"WaitIdle": (*executor.Pool).WaitIdle,

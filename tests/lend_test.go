@@ -233,14 +233,16 @@ func TestGroupProducerAtItsLimitGoesOnWhenAnyMemberEnds(t *testing.T) {
 }
 
 func TestProducerGetsItsPlaceBackWhenThePoolGrows(t *testing.T) {
-	eachBubble(t, twoWorkerPools, func(t *testing.T, kind poolKind) {
-		s, child := kind.make(t, blocking()...), newGate(t)
-		parent, _ := lendForRoom(t, s, acting(child.wait))
-		require.NoError(t, s.Resize(3, 3))
-		synctest.Wait()
-		assert.NoError(t, settledErr(t, parent))
-		assert.Equal(t, 3, s.Stats().Workers)
-		assert.Equal(t, 2, s.Stats().Active, "the child now counts as a worker's task")
+	each(t, map[string]int{"both sizes": 3, "the maximum alone": 2}, func(t *testing.T, coreSize int) {
+		eachBubble(t, twoWorkerPools, func(t *testing.T, kind poolKind) {
+			s, child := kind.make(t, blocking()...), newGate(t)
+			parent, _ := lendForRoom(t, s, acting(child.wait))
+			require.NoError(t, s.Resize(coreSize, 3))
+			synctest.Wait()
+			assert.NoError(t, settledErr(t, parent))
+			assert.Equal(t, 3, s.Stats().Workers)
+			assert.Equal(t, 2, s.Stats().Active, "the child now counts as a worker's task")
+		})
 	})
 }
 
@@ -352,6 +354,37 @@ func TestOnlyARunningTaskOfThePoolRunsATaskByWaiting(t *testing.T) {
 	})
 }
 
+func TestWaitRunsNoTaskOfAnotherPool(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		neverReady := withSetup(func(ctx context.Context, _ int) error { <-ctx.Done(); return ctx.Err() })
+		p, foreign := newFixed(t, 1), submit(t, newFixed(t, 1, neverReady), calling(mustNotRun(t)))
+		inTask(t, p, func(ctx context.Context) {
+			own := submit(t, p, returning(0))
+			yielded, errs := completions(within(ctx, t, time.Hour), foreign, own)
+			assert.Equal(t, []*executor.Future[int]{own, nil}, yielded)
+			assert.Equal(t, []error{nil, context.DeadlineExceeded}, errs)
+		})
+	})
+}
+
+func TestWaitThatOutlivesItsTaskRunsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScheduler(t, 1)
+		var result <-chan error
+		inTask(t, s.Pool, func(ctx context.Context) {
+			child, err := executor.SubmitAfter(ctx, s, time.Minute, returning(0))
+			assert.NoError(t, err)
+			result = inBackground(func() error { return errorOf(child.Get(context.WithoutCancel(ctx))) })
+			time.Sleep(time.Second)
+		})
+		busy := occupy(t, s.Pool, 1)
+		advance(time.Hour)
+		assertBlocked(t, result)
+		busy.open()
+		assert.NoError(t, returned(t, result))
+	})
+}
+
 // assertWaitsRunNothing checks that a Get and a blocked submission both last until ctx times out.
 // The pool has the options of blocking, and no free worker.
 func assertWaitsRunNothing(ctx context.Context, t *testing.T, p *executor.Pool) {
@@ -421,4 +454,18 @@ func TestWorkerStaysBusyWhileItsLoanIsOut(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestWaitGoesOnOnlyOnceTheTaskThatItRanHasItsPlaceBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, elapsed := newScheduler(t, 1), startClock()
+		inTask(t, s.Pool, func(ctx context.Context) {
+			assert.NoError(t, viaGet.run(ctx, s, func(ctx context.Context) error {
+				viaGet.start(context.WithoutCancel(ctx), s, lasting(time.Hour, nil))
+				time.Sleep(time.Second)
+				return nil
+			}))
+			assert.Equal(t, time.Hour, elapsed(), "two tasks ran at once on one worker")
+		})
+	})
 }

@@ -276,15 +276,17 @@ func TestMapWhoseInputStopsWithTheContextFails(t *testing.T) {
 }
 
 func TestMapLeavesNothingBehindWhenGoexitEndsItsWaitForRoom(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	eachBubble(t, map[string]int{"the second item has been let in": 1, "it is still blocked": 0}, func(t *testing.T, room int) {
 		s := newScheduler(t, 1, withBound(1), ignoreErrors())
-		// The first item is run to make room. Before it ends the goroutine, it lets the second into the queue.
-		first := acting(func() {
-			assert.NoError(t, s.SetQueueCapacity(2))
-			runtime.Goexit()
+		input := func(yield func(action) bool) {
+			yield(acting(runtime.Goexit)) // This one is run to make room for the next.
+			assert.NoError(t, s.SetQueueCapacity(room))
+			yield(acting(mustNotRun(t)))
+		}
+		err := viaGet.run(t.Context(), s, func(ctx context.Context) error {
+			return errorOf(drainMap(t, executor.Map(ctx, s.Pool, input, 2, perform)))
 		})
-		err := viaGet.run(t.Context(), s, func(ctx context.Context) error { return viaMap.run(ctx, s, first, acting(mustNotRun(t))) })
 		assert.ErrorIs(t, err, executor.ErrGoexit)
-		assert.EqualValues(t, 1, requireBalanced(t, s.Pool).Canceled)
+		assert.EqualValues(t, room, requireBalanced(t, s.Pool).Canceled)
 	})
 }

@@ -83,6 +83,20 @@ func TestContextOfAHelpersOwnTaskHasNoPrivilegesOnceThatHasReturned(t *testing.T
 	})
 }
 
+func TestContextOfAReturnedChildOfAHelpersRunningTaskHasNoPrivileges(t *testing.T) {
+	eachBubble(t, bounds, func(t *testing.T, b bound) {
+		p := newFixed(t, 4)
+		add, kept := b.make(p), make(chan context.Context)
+		add(t.Context(), func(ctx context.Context) error {
+			kept <- returnedTaskContext(ctx, t, p)
+			time.Sleep(time.Minute)
+			return nil
+		})
+		flood(<-kept, t, add, b.limit)
+		requireBalanced(t, p)
+	})
+}
+
 func TestDescendantOfAHelpersRunningTaskNeverWaits(t *testing.T) {
 	each(t, bounds, func(t *testing.T, b bound) {
 		each(t, map[string]int{"the task itself": 0, "its child": 1, "through tasks that have returned": 4}, func(t *testing.T, generations int) {
@@ -90,6 +104,9 @@ func TestDescendantOfAHelpersRunningTaskNeverWaits(t *testing.T) {
 				p, other, elapsed := newFixed(t, 1, withBound(1), ignoreErrors()), newFixed(t, 2), startClock()
 				add := b.make(p)
 				var finished atomic.Int32
+				// The helper's first task has more ancestors than the one that matters.
+				add(returnedTaskContext(t.Context(), t, other), succeed)
+				synctest.Wait()
 				add(t.Context(), func(ctx context.Context) error {
 					for range generations - 1 {
 						ctx = returnedTaskContext(context.WithoutCancel(ctx), t, other)
@@ -107,7 +124,7 @@ func TestDescendantOfAHelpersRunningTaskNeverWaits(t *testing.T) {
 					return nil
 				})
 				requireBalanced(t, p)
-				assert.EqualValues(t, floodSize+1, p.Stats().Accepted)
+				assert.EqualValues(t, floodSize+2, p.Stats().Accepted)
 			})
 		})
 	})

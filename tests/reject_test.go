@@ -279,6 +279,24 @@ func TestBlockedSubmitterGetsEachFreedPlaceAtOnce(t *testing.T) {
 	})
 }
 
+// A submitter that was let in usually lets in the next as it wakes, but this one is running its own task.
+func TestBlockedSubmitterGetsRoomWhileAnEarlierOneLendsItsPlace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, inPlace, queued := newFixed(t, 1, blocking()...), newGate(t), newGate(t)
+		submit(t, p, yielding(0, func(ctx context.Context) error {
+			assert.NoError(t, p.Execute(queued.wait))
+			return p.ExecuteContext(ctx, ignoring(acting(inPlace.wait)))
+		}))
+		synctest.Wait()
+		require.NoError(t, p.Resize(2, 2))
+		occupy(t, p, 1)
+		blocked := executeInBackground(p, noop)
+		assertBlocked(t, blocked)
+		queued.open()
+		assert.NoError(t, returned(t, blocked))
+	})
+}
+
 func TestBlockedSubmitterThatGivesUpLeavesTheRoomToTheNext(t *testing.T) {
 	eachQueue(t, boundedKinds, func(t *testing.T, kind queueKind) {
 		for range scaled(30) {

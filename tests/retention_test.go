@@ -107,6 +107,29 @@ func TestKeptContextHoldsNoResult(t *testing.T) {
 	})
 }
 
+func TestKeptContextHoldsNoFunction(t *testing.T) {
+	eachBubble(t, starters, func(t *testing.T, start starter) {
+		var closures tracker
+		var kept journal[context.Context]
+		s, held := newScheduler(t, 1), closures.closure(noop)
+		require.NoError(t, start(t.Context(), s, func(ctx context.Context) error { held(); kept.add(ctx); return nil }))
+		advance(time.Minute)
+		require.NoError(t, s.Close())
+		assert.Zero(t, closures.alive())
+		assert.Len(t, kept.all(), 1)
+	})
+}
+
+func TestKeptContextHoldsNoKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var keys tracker
+		var kept journal[context.Context]
+		require.NoError(t, executor.NewKeyed[*payload](newFixed(t, 1), 1).ExecuteContext(t.Context(), keys.payload(), kept.add))
+		assert.Zero(t, keys.alive())
+		assert.Len(t, kept.all(), 1)
+	})
+}
+
 func TestTaskThatResubmitsItselfKeepsNoEarlierResult(t *testing.T) {
 	eachBubble(t, only(wrappers, "own context", "WithValue", "WithoutCancel"), func(t *testing.T, wrap wrapper) {
 		const generations = 100
@@ -265,6 +288,16 @@ func TestTerminatedPoolThatNeverHadAWorkerIsNotKeptByAContext(t *testing.T) {
 		require.Zero(t, s.Stats().Largest)
 		advance(2 * time.Hour) // the runtime may keep a stopped timer until it is due
 		assertCollected(t, weak.Make(s.Pool))
+	})
+}
+
+func TestTerminatedPoolIsNotKeptByTheContextOfATaskThatItRefused(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, err := executor.NewFixed(1)
+		require.NoError(t, err)
+		require.NoError(t, p.Close())
+		require.ErrorIs(t, p.ExecuteContext(t.Context(), ignoring(succeed)), executor.ErrShutdown)
+		assertCollected(t, weak.Make(p))
 	})
 }
 

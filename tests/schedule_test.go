@@ -120,14 +120,16 @@ func TestTasksDueTogetherUseEveryWorker(t *testing.T) {
 }
 
 func TestDueTaskIsNeverDiscarded(t *testing.T) {
-	eachQueue(t, refusingKinds, func(t *testing.T, kind queueKind) {
+	eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {
 		s := newScheduler(t, 1, kind.option(2), executor.WithPolicy(executor.DiscardOldest))
 		busy := occupy(t, s.Pool, 1)
 		var ran journal[int]
 		for n := range 4 {
 			scheduleOnce(t, s, time.Second, acting(ran.adding(n)))
 		}
-		advance(time.Second)
+		if advance(time.Second); kind.name == unboundedKind.name { // It had room to spare when they fell due.
+			require.NoError(t, s.SetQueueCapacity(4))
+		}
 		for range 10 {
 			require.NoError(t, s.Execute(noop))
 		}

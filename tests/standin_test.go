@@ -3,6 +3,7 @@ package tests
 import (
 	"context"
 	"errors"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -103,6 +104,29 @@ func TestWaitLeavesATaskToTheWorkerThatIsSettingUpForIt(t *testing.T) {
 	})
 }
 
+func TestWaitRunsItsNextTaskOnceANewWorkerHasTakenTheFirst(t *testing.T) {
+	eachComposer(t, []composer{viaGroup, viaInvokeAll}, func(t *testing.T, c composer) {
+		db := connector{dial: func(context.Context, int) error { time.Sleep(time.Minute); return nil }}
+		s, elapsed := newScheduler(t, 2, db.option(t)), startClock()
+		inTask(t, s.Pool, func(ctx context.Context) {
+			assert.NoError(t, c.run(ctx, s, lasting(time.Hour, nil), lasting(time.Hour, nil)))
+		})
+		assert.Equal(t, 2*time.Minute+time.Hour, elapsed())
+	})
+}
+
+func TestWaitRunsATaskWhoseWorkerRetiresBeforeItsSetup(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // The new worker then has its first turn once the wait is asleep.
+	eachBubble(t, futureWaiters, func(t *testing.T, start waiter) {
+		p := newFixed(t, 2, withWorkerIDs())
+		inTask(t, p, func(ctx context.Context) {
+			wait := start(ctx, p, succeed)
+			assert.NoError(t, p.Resize(1, 1))
+			assert.NoError(t, wait(within(ctx, t, time.Hour)))
+		})
+	})
+}
+
 func TestWaitRunsATaskWhoseWorkerFailsToSetUp(t *testing.T) {
 	each(t, setupFailures, func(t *testing.T, m mishap) {
 		eachComposer(t, lendingComposers, func(t *testing.T, c composer) {
@@ -147,6 +171,78 @@ func TestWaitThatMayEndSoonGivesTheWorkersASecondBeforeAnExtraSetup(t *testing.T
 			assert.Equal(t, []int{tc.connection}, ids.all())
 			assert.Len(t, db.opened.all(), max(2, tc.connection+1))
 			requireBalanced(t, s.Pool)
+		})
+	})
+}
+
+func TestWaitThatMayEndSoonCountsOnlyOnWorkersThatCanComeFree(t *testing.T) {
+	// The wait begins after a minute, on connection 1, in a member of the group that the other worker is given.
+	type rival struct {
+		run        func(context.Context, *executor.ScheduledPool, *executor.Group) error
+		delay      time.Duration
+		connection int
+	}
+	eachBubble(t, map[string]rival{
+		"the other begins to wait for it": {func(ctx context.Context, _ *executor.ScheduledPool, g *executor.Group) error {
+			time.Sleep(time.Minute + time.Millisecond)
+			return g.Wait(ctx)
+		}, time.Millisecond, 1},
+		"the other's wait has found a task to run": {func(ctx context.Context, _ *executor.ScheduledPool, g *executor.Group) error {
+			time.AfterFunc(time.Second, func() { g.Go(context.Background(), lasting(time.Hour, nil)) })
+			return g.Wait(ctx)
+		}, time.Second, 2},
+		"the other has returned, with its place lent to a task that waits for it": {func(ctx context.Context, s *executor.ScheduledPool, g *executor.Group) error {
+			viaGet.start(context.WithoutCancel(ctx), s, g.Wait)
+			time.Sleep(time.Second)
+			return nil
+		}, 0, 1},
+	}, func(t *testing.T, other rival) {
+		var db connector
+		var ids journal[int]
+		s, elapsed, together := newScheduler(t, 2, db.option(t)), startClock(), newGate(t)
+		g := executor.NewGroup(s.Pool)
+		submit(t, s.Pool, yielding(0, func(ctx context.Context) error { together.wait(); return other.run(ctx, s, g) }))
+		synctest.Wait()
+		g.Go(t.Context(), func(ctx context.Context) error {
+			time.Sleep(time.Minute)
+			assert.NoError(t, viaAsCompleted.run(ctx, s, querying(t, &ids)))
+			assert.Equal(t, time.Minute+other.delay+time.Second, elapsed())
+			return nil
+		})
+		synctest.Wait()
+		together.open()
+		requireBalanced(t, s.Pool)
+		assert.Equal(t, []int{other.connection}, ids.all())
+	})
+}
+
+func TestWorkerThatHasWaitedInVainCountsOnNoOtherUntilOneComesFree(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScheduler(t, 2, withWorkerIDs())
+		delay := func() time.Duration {
+			elapsed := startClock()
+			inTask(t, s.Pool, func(ctx context.Context) { assert.NoError(t, viaAsCompleted.run(ctx, s, succeed)) })
+			synctest.Wait()
+			return elapsed()
+		}
+		other := occupy(t, s.Pool, 1)
+		assert.Equal(t, time.Second, delay())
+		assert.Zero(t, delay(), "in the same worker's next task")
+		other.open()
+		synctest.Wait()
+		occupy(t, s.Pool, 1)
+		assert.Equal(t, time.Second, delay(), "once the other worker has come free")
+	})
+}
+
+func TestWaitSleepsWhileItCountsOnAnotherWorker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := twoWorkerPools["two workers with set-up"].makeForOneTask(t)
+		inTask(t, s.Pool, func(ctx context.Context) {
+			// With no Done channel, this context is asked for its error in each turn of the wait, and ends one that spins.
+			endless := &recycledContext{Context: context.WithoutCancel(ctx)}
+			endless.done.Store(new(chan struct{}))
+			assert.NoError(t, viaLimitedGroup.run(endless, s, succeed, succeed))
 		})
 	})
 }

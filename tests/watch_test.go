@@ -85,17 +85,23 @@ func TestWaitReturnsAtOnceForATaskWhoseContextHasEnded(t *testing.T) {
 }
 
 func TestASlowDroppedHookKeepsNoOtherTaskInItsPlace(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	eachBubble(t, map[string]func(*testing.T) (context.Context, func()){
+		"their context ends": func(t *testing.T) (context.Context, func()) { return context.WithCancel(t.Context()) },
+		"their submitter is cancelled": func(t *testing.T) (context.Context, func()) {
+			ctx, submitter := runningTask(t.Context(), t, newFixed(t, 1))
+			return ctx, func() { submitter.Cancel() }
+		},
+	}, func(t *testing.T, cancelable func(*testing.T) (context.Context, func())) {
 		hook := make(chan struct{})
 		defer close(hook)
 		p := newFixed(t, 1, executor.WithHooks(executor.Hooks{Dropped: func(executor.TaskInfo) { <-hook }}))
 		occupy(t, p, 1)
-		ctx, cancel := context.WithCancel(t.Context())
+		ctx, cancel := cancelable(t)
 		for range 10 {
 			_, err := executor.Submit(ctx, p, returning(0))
 			require.NoError(t, err)
 		}
-		cancel()
+		go cancel()
 		synctest.Wait()
 		assert.Zero(t, p.Stats().Queued)
 	})

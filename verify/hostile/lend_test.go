@@ -424,3 +424,32 @@ func TestWaitRunsNothingWhileWorkerIsToBeHad(t *testing.T) {
 		}
 	})
 }
+
+// A submitter that saw enough workers queues its task just after one has retired, and has yet to start another.
+// A wait that finds the task in that moment must start the worker itself.
+func TestWaitFindsStrangersTaskAsWorkerRetires(t *testing.T) {
+	inRounds(t, 200, func(rng *rand.Rand) shape {
+		s := newShape(rng, unbounded, abort)
+		s.core, s.max, s.keepAlive, s.coreTimeout, s.setup = 2, 2, 0, true, false
+		return s
+	}, func(r *rig) {
+		for range laps {
+			g, leave, gate := executor.NewGroup(r.pool), make(chan struct{}), make(chan struct{})
+			waiter, member := r.newEntries(1, gate, succeeds)[0], r.newEntries(1, gate, succeeds)[0]
+			member.answer.Store(untold)
+			waiter.during = func(ctx context.Context) { waiter.wait(func() { r.checkFork(nil, g.Wait(ctx)) }) }
+			begin := holdBack(waiter)
+			r.race(submissions(r.newEntries(1, leave, succeeds)...), script{func() { _ = waiter.submit() }})
+			r.rest()
+			awaitRetirement := func() {
+				for r.pool.Stats().Workers == 2 && !member.isRunning() {
+					rounds.Yield(1)
+				}
+			}
+			r.race(script{func() { g.Go(context.Background(), member.runForError) }}, script{func() { close(leave) }, awaitRetirement, begin})
+			r.must(r.rest().Active == 2, "the wait ran a task for which the pool had a worker to start")
+			close(gate)
+			r.idle()
+		}
+	})
+}

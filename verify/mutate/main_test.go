@@ -68,7 +68,7 @@ func TestOnlyAFailureThatTheFaultCausesIsACatch(t *testing.T) {
 		t.Run(tc.name, func(t *testing.T) {
 			var out strings.Builder
 			c := config{root: root, limit: time.Nanosecond, out: &out}
-			err := c.run([]fault{{tc.name, "toy.go", library(tc.test), tc.old, tc.new}})
+			err := c.run([]fault{{tc.name, "toy.go", test{suite{dir: "."}, tc.test}, tc.old, tc.new}})
 			if tc.complaint == "" {
 				assert.NoError(t, err)
 				assert.Contains(t, out.String(), "caught 1 of 1")

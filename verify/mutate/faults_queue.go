@@ -1,0 +1,50 @@
+package main
+
+// queueFaults are in the lock-free queue, and the order of the tasks beside it.
+var queueFaults = []fault{
+	{"fifo/no-new-epoch", "internal/fifo/fifo.go", linearize("TestAcrossBoundaries"),
+		"(tail+epochUnit)&epochMask", "tail&epochMask"},
+	{"fifo/head-not-frozen", "internal/fifo/fifo.go", linearize("TestAcrossBoundaries"),
+		"q.head.Or(frozen)", ""},
+	{"fifo/empty-trusts-frozen-head", "internal/fifo/fifo.go", linearize("TestEmptyWhilePollPassesATombstone"),
+		"if head&frozen != 0 { // it may be", "if false { // it may be"},
+	{"fifo/empty-reads-tail-first", "internal/fifo/fifo.go", linearize("TestAcrossBoundaries"),
+		"jitter.Point()\n\treturn distance(head, q.tail.Load()) == 0",
+		"tail := q.tail.Load()\njitter.Point()\nreturn distance(q.head.Load(), tail) == 0"},
+	{"fifo/full-reads-head-first", "internal/fifo/fifo.go", linearize("TestAcrossBoundaries"),
+		"tail, capacity := q.tail.Load(), q.capacity.Load()\n\tjitter.Point()\n\tif head := q.head.Load(); head",
+		"head := q.head.Load()\njitter.Point()\ntail, capacity := q.tail.Load(), q.capacity.Load()\nif head"},
+	{"fifo/room-not-taken-back", "internal/fifo/fifo.go", queue("TestShrinkingTakesBackRoomAndKeepsEntries"),
+		"q.limit.Store(position(q.tail.Load()))", ""},
+	{"fifo/record-not-cleared", "internal/fifo/fifo.go", queue("TestCellsLetGoOfWhatHasLeft"),
+		"c.record.Store(nil)", ""},
+	{"fifo/function-not-cleared", "internal/fifo/fifo.go", queue("TestCellsLetGoOfWhatHasLeft"),
+		"c.fn = nil", ""},
+	{"fifo/dead-segment-kept", "internal/fifo/fifo.go", queue("TestDeadSegmentsAreUnlinked"),
+		"q.dropIfDeadLocked(i)", ""},
+	{"fifo/slow-poll-ignores-bar", "internal/fifo/fifo.go", linearize("TestAcrossBoundaries"),
+		"!found || head&stopAt != 0 ||", "!found ||"},
+
+	// A producer has won a cell and has yet to write it.
+	{"unwritten/taken-for-empty", "internal/fifo/fifo.go", queue("TestPollPassesOverACellThatIsNotYetWritten"),
+		"if record == nil && q.head.Load() == head {",
+		"if record == nil && q.head.Load() == head {\nif c != nil { return Entry[R]{} }"},
+	{"unwritten/taken-for-ready", "internal/fifo/fifo.go", queue("TestReadyMeansThatPollWouldFindAnEntry"),
+		"_, found := q.first()\n\treturn found", "return !q.Empty()"},
+	{"unwritten/head-passes-it", "internal/fifo/fifo.go", queue("TestPollPassesOverACellThatIsNotYetWritten"),
+		"if at == position(head) {", "if true {"},
+	{"unwritten/search-follows-the-tail", "internal/fifo/fifo.go", linearize("TestAmongUnwrittenCells"),
+		"distance(at, before) > 0", "distance(at, max(before, q.tail.Load())) > 0"},
+
+	// A task in the overflow starts after those that were queued before it, and before the rest.
+	{"overflow/poll-before-takes-later-entry", "internal/fifo/fifo.go", queue("TestPollBeforeTakesOnlyEarlierEntries"),
+		" || !admits(at) {", " {"},
+	{"overflow/poll-before-off-by-one", "internal/fifo/fifo.go", queue("TestPollBeforeTakesOnlyEarlierEntries"),
+		"offered<<flagBits) > 0", "offered<<flagBits) >= 0"},
+	{"overflow/overtakes-the-queue", "internal/backlog/backlog.go", library("TestKeyedEndlessKeyDoesNotStarveThePool"),
+		"key.Rank = int64(b.Store.offered())", ""},
+	{"overflow/starved-by-the-queue", "internal/backlog/backlog.go", library("TestKeyedTasksOutlastAFullQueueWhateverThePolicy"),
+		"b.Store.pollBefore(uint64(key.Rank))", "b.Store.pollBefore(uint64(key.Rank) + 1<<32)"},
+	{"overflow/head-not-barred", "internal/backlog/backlog.go", library("TestKeyedTasksOutlastAFullQueueWhateverThePolicy"),
+		"reason || b.runnableBeside() > 0", "reason"},
+}
