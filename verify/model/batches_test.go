@@ -122,7 +122,7 @@ func (m *model) mapReplies(c *call) (replies []reply) {
 	}
 	switch id := c.tasks[c.yielded]; {
 	case m.tasks[id].phase != over:
-	case m.tasks[id].runs > 0 && m.free > 0: // A worker is available again before its task's result is.
+	case m.tasks[id].runs > 0 && m.tasks[id].runner == onWorker && m.free > 0 && !m.repaid: // A worker is available again before its task's result is.
 	case m.tasks[id].result == ok:
 		replies = append(replies, func(m *model, c *call) {
 			c.say(valued(id))

@@ -131,16 +131,16 @@ func (m *model) replies(c *call) []reply {
 
 // waitOf says what a call that has not returned is waiting for.
 func (m *model) waitOf(c *call) wait {
-	w := wait{by: waiter{c.id, none}, from: c.from}
+	w := wait{by: waiter{c.id, none}, from: c.from, group: none}
 	switch {
-	case c.verdict != "" || c.stalled:
+	case c.verdict != "" || c.stalled || m.submitting(c) && m.tasks[c.tasks[c.sent-1]].phase == cleared:
 	case m.submitting(c):
 		w.by.task, w.partial = c.tasks[c.sent-1], true
 		if w.wants = []int{w.by.task}; c.verb == mapItems && c.yielded < c.sent-1 {
 			w.wants = append(w.wants, c.tasks[c.yielded])
 		}
 	case c.verb == groupWait:
-		w.wants = m.members(c.group)
+		w.wants, w.group = m.members(c.group), c.group
 	case c.verb == get, c.verb == asCompleted:
 		w.wants, w.partial = c.tasks, c.verb == asCompleted
 	case c.invokes() && c.sent == len(c.tasks):
@@ -199,9 +199,6 @@ func (m *model) groupWaitReplies(c *call) (replies []reply) {
 	}
 	if m.allOver(m.members(c.group)) {
 		replies = append(replies, func(m *model, c *call) { c.finish(cmp.Or(m.groups[c.group].err, ok)) })
-		if m.groups[c.group].masked {
-			replies = append(replies, func(_ *model, c *call) { c.finish(canceled) })
-		}
 	}
 	return replies
 }

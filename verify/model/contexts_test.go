@@ -62,7 +62,7 @@ func (m *model) errOf(from origin) outcome { return m.endingOf(from).err }
 
 // outlived reports whether the context has ended only because its task has returned.
 func (m *model) outlived(from origin) bool {
-	return from.task != none && m.tasks[from.task].phase == over && m.endingOf(from) == byReturning
+	return from.task != none && m.tasks[from.task].hasEnded() && m.endingOf(from) == byReturning
 }
 
 // actsForTask reports whether the context has the privileges of a running task.
@@ -70,8 +70,10 @@ func (m *model) actsForTask(from origin) bool {
 	return from.task != none && m.tasks[from.task].phase == running
 }
 
-// forbids reports whether the context is that of a cancelled task, which can submit no more.
-func (m *model) forbids(from origin) bool { return from.bound && m.tasks[from.task].canceled }
+// forbids reports whether the context is that of a cancelled or stopped task, which can submit no more.
+func (m *model) forbids(from origin) bool {
+	return from.bound && (m.tasks[from.task].canceled || m.tasks[from.task].stopped)
+}
 
 // doom says why the task must not start, if there is a reason. That its submitter has returned is none.
 func (m *model) doom(t *task) outcome {
@@ -100,6 +102,9 @@ func (m *model) endContext(id int, why ending) {
 
 // contextMoves passes ends on, one context at a time: meanwhile the pool goes on, and the first reason stands.
 func (m *model) contextMoves() (moves []move) {
+	if len(m.spreading) > 0 {
+		return []move{(*model).spread}
+	}
 	for _, id := range m.ids(func(t *task) bool { return t.phase == running && t.canceled && t.ctx.err == "" }) {
 		moves = append(moves, func(m *model) { m.endContext(id, ending{canceled, m.tasks[id].cause}) })
 	}
@@ -121,22 +126,44 @@ func (m *model) endByReturning(id int) {
 	}
 }
 
-// abort cancels a task that is not over, and all that was submitted with its context.
+// abort cancels a task that has not ended. What was submitted with its context follows a moment later.
 func (m *model) abort(id int, cause outcome) {
-	if m.tasks[id].phase != over {
-		m.cancelFamily(id, cause)
+	if m.tasks[id].hasEnded() {
+		return
+	}
+	m.markCanceled(id, cause)
+	for _, child := range m.children(id) {
+		m.spreading = append(m.spreading, cancellation{child, cause})
 	}
 }
 
-// cancelFamily also passes through the descendants that have returned.
-func (m *model) cancelFamily(id int, cause outcome) {
+type cancellation struct {
+	task  int
+	cause outcome
+}
+
+// spread cancels the descendants of the aborted tasks, and passes through those that have returned.
+func (m *model) spread() {
+	for len(m.spreading) > 0 {
+		next := m.spreading[0]
+		m.spreading = m.spreading[1:]
+		m.markCanceled(next.task, next.cause)
+		for _, child := range m.children(next.task) {
+			m.spreading = append(m.spreading, cancellation{child, next.cause})
+		}
+	}
+}
+
+func (m *model) markCanceled(id int, cause outcome) {
 	t := &m.tasks[id]
 	if t.canceled = true; t.phase == running && t.ctx.err == "" {
 		t.cause = cause
 	}
-	for _, child := range m.ids(func(t *task) bool { return t.parent == id && t.bound }) {
-		m.cancelFamily(child, cause)
-	}
+}
+
+// children lists the tasks that are cancelled along with this one.
+func (m *model) children(id int) []int {
+	return m.ids(func(t *task) bool { return t.parent == id && t.bound })
 }
 
 // disown hands the children of a job's run to the job's own parent, since the next run is another task.

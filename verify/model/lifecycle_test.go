@@ -11,19 +11,21 @@ import (
 
 // conclude draws the consequences whose order does not matter.
 func (m *model) conclude() {
-	// Whether a task that is still to come finds room depends on how many have been dropped by then.
+	// Whether a task that is still to come finds room, or goes first, depends on how many have been dropped by then.
 	toCome := m.count(func(t *task) bool {
 		return t.waitsForRoom() || t.phase == cleared || t.phase == held || t.phase == unsent && !t.canceled
 	})
+	noneToWake := len(m.idle) == 0 && m.workers() >= m.wantedWorkers()
+	roomAtTheEnd := toCome <= m.capacity-len(m.queue) && m.queueKind != userStack && m.queueKind != priorityQueue
 	for _, id := range m.doomed() {
 		t := &m.tasks[id]
 		r, gated := m.roots[t.from.root], t.kind == keyed || t.kind == groupMember
 		reasonIsFinal := !r.follows() && !r.expired(m.now)
-		if reasonIsFinal && (toCome == 0 || !gated && toCome <= m.capacity-len(m.queue)) {
+		if reasonIsFinal && noneToWake && (toCome == 0 || !gated && roomAtTheEnd) {
 			m.dropForContext(id)
 		}
 	}
-	if m.state == executor.StateShutdown && (len(m.admissible()) > 0 || m.count(func(t *task) bool { return t.phase == cleared }) > 0) {
+	if m.state == executor.StateShutdown && len(m.admissible()) > 0 {
 		m.finishing = true
 	}
 	m.trackWaits()
@@ -58,7 +60,7 @@ func (m *model) cancelMoves() (moves, optional []move) {
 			t, leave := &m.tasks[id], func(m *model) { m.sendAway(id, why) }
 			switch {
 			case m.submitterLends(id):
-				if t.phase != turnedAway {
+				if t.phase != turnedAway && (why != shutDown || t.kind != groupMember || m.underLimit(t)) {
 					optional = append(optional, func(m *model) { m.tasks[id].phase, m.tasks[id].result = turnedAway, why })
 				}
 			case why == shutDown && !m.mustNoticeShutdown(t):
@@ -107,7 +109,7 @@ func (m *model) sendAway(id int, why outcome) {
 // quiet reports whether no task of the pool runs or waits.
 func (m *model) quiet() bool {
 	return m.count(func(t *task) bool {
-		return t.waiting() || t.phase == taken || t.phase == running && t.runner != detached
+		return t.waiting() || t.hasRunner() && t.runner != detached
 	}) == 0
 }
 
@@ -152,7 +154,7 @@ func (m *model) stop(got []int) []int {
 		m.drop(id, stopped)
 	}
 	for _, id := range m.ids(func(t *task) bool { return t.phase == running && t.runner != detached }) {
-		m.tasks[id].canceled = true
+		m.tasks[id].stopped = true
 		m.endContext(id, ending{canceled, stopped})
 	}
 

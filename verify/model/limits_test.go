@@ -3,6 +3,8 @@ package model
 import (
 	"slices"
 	"strings"
+
+	"github.com/executor/executor"
 )
 
 // This file models Keyed and Group, which hold tasks back from the pool.
@@ -12,7 +14,6 @@ const keys = 3
 type group struct {
 	limit  int     // negative for no limit
 	err    outcome // the first
-	masked bool    // that member's return also ended a derived context, whose error may have come first
 	waited bool    // Wait has been called
 }
 
@@ -31,7 +32,8 @@ func (m *model) hasTurn(t *task) bool {
 		limit = m.groups[t.group].limit
 	}
 	return limit < 0 || limit > m.count(func(o *task) bool {
-		return sameLine(o, t) && slices.Contains([]phase{cleared, blocked, beside, queued, taken, running, failing}, o.phase)
+		metShutdown := o.kind == groupMember && o.phase == turnedAway && o.result == shutDown // That was past the limit.
+		return sameLine(o, t) && (metShutdown || o.hasRunner() || slices.Contains([]phase{cleared, blocked, beside, queued, failing}, o.phase))
 	})
 }
 
@@ -59,7 +61,9 @@ func (m *model) hold(id int) {
 
 // pass lets in a task whose submitter waited at the limit. Only a member needs room in the pool too.
 func (m *model) pass(id int) {
-	switch t := &m.tasks[id]; {
+	t := &m.tasks[id]
+	t.justLetIn = t.justLetIn || t.phase == atLimit && m.actsForTask(t.from)
+	switch {
 	case t.kind == keyed:
 		m.hold(id)
 	case m.hasRoom():
@@ -102,7 +106,10 @@ func (m *model) releaseMoves() (moves []move) {
 		if m.submitterLends(id) {
 			continue
 		}
-		moves = append(moves, func(m *model) { m.tasks[id].phase = blocked })
+		moves = append(moves, func(m *model) {
+			m.tasks[id].phase = blocked
+			m.finishing = m.finishing || m.state == executor.StateShutdown && m.isOpenTo(&m.tasks[id])
+		})
 		if m.hasRoom() && m.mayAdmit() && m.isOpenTo(&m.tasks[id]) {
 			moves = append(moves, func(m *model) { m.pass(id) }) // If it is doomed by now, it is accepted and dropped.
 		}

@@ -20,7 +20,9 @@ type wait struct {
 	by      waiter
 	from    origin
 	wants   []int
+	group   int  // none, or the group that fails if its context ends while it runs a task
 	partial bool // it may be over before a task that it wants is
+	stale   bool // it is over, but may have been about to lend
 }
 
 // A loan lasts until its task has left the lender's place.
@@ -43,17 +45,26 @@ type hesitation struct {
 // waits lists those in progress that have a task's context, and could want a task.
 func (m *model) waits() (waits []wait) {
 	for id := range m.tasks {
-		if t := &m.tasks[id]; t.from.task != none && t.kind != batchMember && t.waitsForRoom() {
-			w := wait{by: waiter{none, id}, from: t.from, wants: []int{id}, partial: true}
-			if t.phase == atLimit {
-				w.wants = m.ids(func(other *task) bool { return sameGate(other, t) })
-			}
-			waits = append(waits, w)
+		t := &m.tasks[id]
+		if t.from.task == none || t.kind == batchMember || !t.waitsForRoom() && !t.justLetIn {
+			continue
 		}
+		w := wait{by: waiter{none, id}, from: t.from, wants: []int{id}, group: none, partial: true, stale: !t.waitsForRoom()}
+		if t.phase != blocked && (t.kind == keyed || t.kind == groupMember) {
+			w.wants = m.ids(func(other *task) bool { return sameGate(other, t) })
+			if t.kind == groupMember {
+				w.group = t.group
+			}
+		}
+		waits = append(waits, w)
 	}
 	for i := range m.calls {
 		if c := &m.calls[i]; c.from.task != none && !c.returned {
 			waits = append(waits, m.waitOf(c))
+			if c.sent > 0 && m.tasks[c.tasks[c.sent-1]].justLetIn && c.verdict == "" {
+				last := c.tasks[c.sent-1]
+				waits = append(waits, wait{by: waiter{i, last}, from: c.from, wants: []int{last}, group: none, partial: true, stale: true})
+			}
 		}
 	}
 	return waits
@@ -126,41 +137,51 @@ func (m *model) loanMoves() (moves, optional []move) {
 			return moves
 		}
 		h := m.hesitationOf(w.by)
+		var must, may []move
 		switch {
 		case !w.from.inside && m.preset == newSingle: // Its task may be at work, and only one may be.
 		case !w.from.inside && m.workerSetup: // The set-up belongs to the task's goroutine.
-			moves = append(moves, lend(onStandIn)...)
+			must = lend(onStandIn)
 		case !w.partial || m.max == 1 && h == nil:
-			moves = append(moves, lend(onWaiter)...)
+			must = lend(onWaiter)
 		case !m.workerSetup:
-			moves = append(moves, lend(onStandIn)...)
+			must = lend(onStandIn)
 		default:
-			var loans []move
 			if m.max == 1 || m.lostPatience || m.mayAllWait() {
-				loans = lend(onWaiter)
+				may = lend(onWaiter)
 			}
 			if h != nil && h.earliest <= m.now {
-				loans = append(loans, lend(onStandIn)...)
+				may = append(may, lend(onStandIn)...)
 			}
+			hesitate := func(m *model) { m.hesitate(w.by) }
 			if h == nil || h.latest == 0 {
-				moves = append(moves, func(m *model) { m.hesitate(w.by) })
+				must = []move{hesitate}
 			} else if h.latest <= m.now {
-				moves, loans = append(moves, loans...), nil
+				must, may = may, nil
+				if slices.ContainsFunc(w.wants, func(id int) bool { return m.tasks[id].runs > 0 && m.tasks[id].started == m.now }) {
+					may = []move{hesitate} // Its stand-in may have come for that task too late.
+				}
 			}
-			optional = append(optional, loans...)
 		}
+		if w.stale {
+			must, may = nil, append(may, must...)
+		}
+		moves, optional = append(moves, must...), append(optional, may...)
 	}
 	return moves, optional
 }
 
 // reviewWaits begins a step. A wait that could make no loan is in no hurry to.
 func (m *model) reviewWaits() {
+	for id := range m.tasks {
+		m.tasks[id].justLetIn = false
+	}
 	for _, w := range m.waits() {
 		if h := m.hesitationOf(w.by); h != nil && (len(m.borrowers(w)) == 0 || m.placeIsLent(w.from.task)) {
 			h.latest = 0
 		}
 	}
-	m.mostSleepers = 0
+	m.mostSleepers, m.repaid = 0, false
 	m.trackWaits()
 }
 
@@ -169,9 +190,14 @@ func (m *model) trackWaits() {
 	if !m.workerSetup {
 		return
 	}
-	waits, sleepers := m.waits(), m.standIns()
+	waits, sleepers := m.waits(), 0
+	for _, l := range m.loans {
+		if l.from.inside && m.tasks[l.task].runner == onStandIn || m.tasks[l.from.task].phase == over {
+			sleepers++
+		}
+	}
 	for _, w := range waits {
-		if !m.lends(w.by) {
+		if w.from.inside && !m.lends(w.by) {
 			sleepers++
 		}
 	}
@@ -207,13 +233,7 @@ func (m *model) stopHesitating(by waiter) {
 }
 
 func (m *model) lend(w wait, id int, how runner) {
-	l := loan{by: w.by, from: w.from, task: id, group: none}
-	switch {
-	case w.by.task != none && m.tasks[w.by.task].kind == groupMember && m.tasks[w.by.task].phase == atLimit:
-		l.group = m.tasks[w.by.task].group
-	case w.by.call != none && m.calls[w.by.call].verb == groupWait:
-		l.group = m.calls[w.by.call].group
-	}
+	l := loan{by: w.by, from: w.from, task: id, group: w.group}
 	at, _ := slices.BinarySearchFunc(m.loans, id, func(l loan, id int) int { return l.task - id })
 	m.loans = slices.Insert(m.loans, at, l)
 	if m.tasks[id].phase == blocked {
@@ -254,6 +274,7 @@ func (m *model) abandon(l *loan) {
 	l.abandoned = true
 	switch why := m.endingOf(l.from); {
 	case m.outlived(l.from), m.state >= executor.StateStop: // A return cancels nothing, and a stop needs no help.
+	case m.tasks[l.task].phase == over && m.tasks[l.task].runner == onWaiter: // The wait fails its group once it can go on.
 	case l.group != none:
 		m.failGroup(l.group, why.err)
 	default:
@@ -269,7 +290,7 @@ func (m *model) couldGoOn(by waiter) bool {
 	return by.call != none && m.hasNews(&m.calls[by.call])
 }
 
-// takeOverMoves makes a stand-in one of the workers, in the place of one that has no task or that the pool lacks.
+// takeOverMoves makes a stand-in one of the workers, in the place of one that has no task, or else as one more.
 func (m *model) takeOverMoves(id int) (moves []move) {
 	instead := func(leave move) {
 		moves = append(moves, func(m *model) {
@@ -283,7 +304,7 @@ func (m *model) takeOverMoves(id int) (moves []move) {
 	}
 	if len(m.idle) > 0 {
 		instead(func(m *model) { m.idle = m.idle[1:] })
-	} else if m.workers() < m.wantedWorkers() {
+	} else if m.workers() < m.max {
 		instead(func(*model) {})
 	}
 	if m.free > 0 {
@@ -303,5 +324,6 @@ func (m *model) repay(id int) {
 	if l.by.task == none && l.abandoned {
 		m.calls[l.by.call].late = true
 	}
+	m.repaid = true
 	m.vacate(l.from.task)
 }

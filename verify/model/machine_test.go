@@ -41,6 +41,7 @@ func (x *machine) step(description string, answer any, apply func(*model) any) {
 		m.events = nil
 		m.reviewWaits()
 		m.answer = fmt.Sprint(apply(m))
+		m.spread() // Cancel, and a worker whose task has failed, see to that before they go on.
 	}
 	before := x.models
 	x.models = settle(before, func(m *model) bool { return m.mayLeadTo(got) })

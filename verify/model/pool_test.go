@@ -40,7 +40,7 @@ func (m *model) submit(id int) {
 		m.accept(id)
 		m.place(id)
 	case t.kind == batchMember:
-		t.phase = blocked
+		t.phase = cleared
 	default:
 		m.applyPolicy(id)
 	}
@@ -213,6 +213,7 @@ func (m *model) admissionMoves() (moves []move) {
 	}
 	for _, id := range m.admissible() {
 		moves = append(moves, func(m *model) {
+			m.tasks[id].justLetIn = m.actsForTask(m.tasks[id].from)
 			m.accept(id)
 			m.place(id)
 		})
@@ -236,6 +237,9 @@ func (m *model) upNext() []int {
 }
 
 func (m *model) workerMoves() (moves, optional []move) {
+	for _, id := range m.ids(func(t *task) bool { return t.phase == returning }) {
+		moves = append(moves, func(m *model) { m.wrapUp(id, m.tasks[id].how, ending{}) })
+	}
 	for _, id := range m.ids(func(t *task) bool { return t.phase == taken }) {
 		moves = append(moves, func(m *model) { m.runOrDrop(id) })
 		if m.tasks[id].awaitsSetup && len(m.idle) > 0 {
@@ -309,8 +313,18 @@ func (m *model) runOrDrop(id int) {
 // finish has a running task return, panic or exit.
 func (m *model) finish(id int, how outcome) {
 	t := &m.tasks[id]
-	cutShort := t.ctx
+	cutShort, followed := t.ctx, slices.ContainsFunc(m.roots, func(r root) bool { return r.follows() && r.task == id })
 	m.endByReturning(id)
+	if followed && t.runner != detached {
+		t.phase, t.how = returning, how // What the end of those contexts sets off may overtake the rest.
+	} else {
+		m.wrapUp(id, how, cutShort)
+	}
+}
+
+// wrapUp is what a runner does after a task, whose context had the given ending before.
+func (m *model) wrapUp(id int, how outcome, cutShort ending) {
+	t := &m.tasks[id]
 	if t.runner == detached {
 		m.end(id, how)
 		return
@@ -340,7 +354,7 @@ func (m *model) finish(id int, how outcome) {
 // vacate frees the runner of a task that is over, unless a wait is still using its place. A loan ends by a move of its own.
 func (m *model) vacate(id int) {
 	switch t := &m.tasks[id]; {
-	case t.phase == taken, t.phase == running, m.placeIsLent(id):
+	case t.hasRunner(), m.placeIsLent(id):
 	case t.runner == onWorker:
 		m.busy--
 		m.free++
@@ -376,7 +390,6 @@ func (m *model) end(id int, result outcome) {
 		m.endRace(id)
 	case t.kind != groupMember || result == ok || m.groups[t.group].err != "":
 	case t.runs > 0:
-		m.groups[t.group].masked = slices.ContainsFunc(m.roots, func(r root) bool { return r.task == id && r.ending == byReturning })
 		m.failGroup(t.group, result) // before its worker can start another member
 	default:
 		t.phase = failing

@@ -72,7 +72,7 @@ type phase int
 const (
 	unsent     phase = iota // its batch has not come to it
 	atLimit                 // its submitter waits for its Group or Keyed
-	cleared                 // it has passed its group's limit, and its submitter has yet to turn to the pool
+	cleared                 // it has passed every check, and its submitter has yet to join the line for the pool
 	turnedAway              // it is refused, and its submitter has yet to hear
 	blocked                 // its submitter waits for room in the pool
 	delayed                 // accepted, not yet due
@@ -81,7 +81,8 @@ const (
 	queued
 	taken // by a runner, which has yet to look at its context
 	running
-	failing // a member that will not run, and has yet to tell its group
+	returning // its function has, and its runner has yet to act on that
+	failing   // a member that will not run, and has yet to tell its group
 	over
 )
 
@@ -102,14 +103,17 @@ type task struct {
 	runs        int
 	awaitsSetup bool // it was taken by a new worker, which is not yet set up
 
+	justLetIn bool // it has stopped waiting for room in this step, and its submitter may not know yet
 	seesSetup bool // it runs on the goroutine of a worker's set-up
 
 	parent   int     // none, or the task whose work it is
 	bound    bool    // it is cancelled when its parent is
 	canceled bool    // it must not start, and can submit nothing
+	stopped  bool    // ShutdownNow found it running, so it can submit nothing either
 	cause    outcome // with which that is about to end its context
 	ctx      ending  // of its own context, once it runs
 	answer   outcome // what the submission returns
+	how      outcome // its function ended, while it is returning
 	result   outcome // how it ended
 	lastRun  bool    // it is a periodic job on which Cancel was called during a run
 
@@ -119,6 +123,10 @@ type task struct {
 func (t *task) waiting() bool { return t.phase == held || t.phase == beside || t.phase == queued }
 func (t *task) pending() bool { return t.waiting() || t.phase == delayed }
 
+func (t *task) hasRunner() bool {
+	return t.phase == taken || t.phase == running || t.phase == returning
+}
+func (t *task) hasEnded() bool     { return t.phase == returning || t.phase == over }
 func (t *task) waitsForRoom() bool { return t.phase == atLimit || t.phase == blocked }
 
 // A model is one state that the pool may be in. It is plain data, so that it can be copied and compared.
@@ -136,6 +144,7 @@ type model struct {
 	groups      []group
 	loans       []loan
 	hesitations []hesitation
+	spreading   []cancellation // the children of tasks that have just been aborted
 
 	events []string // what hooks and the error handler heard in the last step, sorted
 }
@@ -148,9 +157,10 @@ type facts struct {
 
 	busy, free int  // workers that have a task, and that have just finished one
 	passedOver bool // the last worker to come free took a task, though a loan was recalled
+	repaid     bool // a loan has ended in this step, so a free worker may be its lender's
 	finishing  bool // a running task has asked for room since Shutdown, so idle workers stay
 
-	mostSleepers int  // the most waits at once in this step, apart from those that run a task on their own goroutine
+	mostSleepers int  // the most tasks that were asleep in a wait at once, in this step
 	lostPatience bool // a wait has hesitated in vain, so later ones need not
 
 	totals executor.Stats // only Largest and the counters
@@ -166,6 +176,7 @@ func (m *model) clone() *model {
 	c.roots, c.tasks = slices.Clone(m.roots), slices.Clone(m.tasks)
 	c.calls, c.groups = slices.Clone(m.calls), slices.Clone(m.groups)
 	c.loans, c.hesitations = slices.Clone(m.loans), slices.Clone(m.hesitations)
+	c.spreading = slices.Clone(m.spreading)
 	return &c
 }
 
@@ -177,7 +188,7 @@ func (m *model) fingerprint() uint64 {
 	h.SetSeed(fingerprintSeed)
 	for id, t := range m.tasks {
 		if t.phase == over && t.runs == 0 && m.loanTo(id) == nil {
-			t = task{answer: t.answer, result: t.result} // How far it had come no longer matters.
+			t = task{answer: t.answer, result: t.result, justLetIn: t.justLetIn} // How far it had come no longer matters.
 		}
 		maphash.WriteComparable(&h, t)
 	}
@@ -195,6 +206,7 @@ func (m *model) fingerprint() uint64 {
 	hashAll(&h, m.groups)
 	hashAll(&h, m.loans)
 	hashAll(&h, m.hesitations)
+	hashAll(&h, m.spreading)
 	hashAll(&h, m.events)
 	maphash.WriteComparable(&h, m.facts)
 	return h.Sum64()
