@@ -259,7 +259,7 @@ func (p *Pool) retireIdleLocked() bool {
 
 func (p *Pool) expectsWorkLocked() bool {
 	return p.State() == StateRunning || p.backlog.Len(backlog.Delayed)+p.backlog.Len(backlog.Held) > 0 ||
-		p.life.finishing && p.crew.Count(crew.Busy) > 0
+		p.life.finishing && p.State() == StateShutdown && p.crew.Count(crew.Busy) > 0
 }
 
 func (p *Pool) readClockLocked() time.Duration {

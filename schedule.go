@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -227,7 +228,7 @@ func (s *ScheduledPool) repeat(ctx context.Context, fn func(context.Context) err
 	series.plan.Store(plan)
 	series.unsettled.Store(1) // This is on behalf of this call.
 	defer series.settleRun()
-	err := plan.stopReason()
+	err := cmp.Or(task.Refusal(plan.ctx), plan.stopReason())
 	if err == nil {
 		err = series.submitAfter(plan, nil)
 	}
@@ -248,7 +249,7 @@ func (p *plan) stopReason() error {
 	}
 	switch p.pool.State() {
 	case StateRunning:
-		return nil
+		return task.Refusal(p.ctx)
 	case StateShutdown:
 		return ErrShutdown
 	}

@@ -145,7 +145,8 @@ func (h *host) AwaitRoom(t *task.Task, w task.Wait) error {
 	} else {
 		err = t.WhileWanted(wait)
 	}
-	if is(err, task.ErrClosed) {
+	// ShutdownNow also ends the context that the wait was given, which is not the submitter's doing.
+	if is(err, task.ErrClosed) || err != nil && p.State() >= StateStop && t != nil && t.Doom() == nil {
 		return ErrShutdown
 	}
 	return err

@@ -200,7 +200,8 @@ func (w *worker) lookLocked() (it item) {
 		}
 	case p.ctl.workers() > p.max:
 		w.retireLocked()
-	case p.State() >= StateStop || p.loans.wantPlaceLocked():
+	case p.State() >= StateStop:
+	case !p.owesFirstTaskLocked() && p.loans.wantPlaceLocked():
 	default:
 		if it = p.takeOverdueLocked(); it.None() {
 			it = p.takeLocked()
@@ -210,6 +211,11 @@ func (w *worker) lookLocked() (it item) {
 		p.crew.Set(&w.Member, crew.Busy)
 	}
 	return it
+}
+
+// owesFirstTaskLocked reports whether a task was promised to a worker that has since been set up.
+func (p *Pool) owesFirstTaskLocked() bool {
+	return p.backlog.Len(backlog.FirstTasks) > p.crew.NotSetUp()
 }
 
 // takeLocked removes the item that should start next.

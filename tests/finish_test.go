@@ -133,3 +133,19 @@ func TestRunningTaskDoesNotWaitAtAFullKeyedDuringShutdown(t *testing.T) {
 		})
 	})
 }
+
+func TestShutdownNowLetsGoOfTheWorkersThatWereKeptForAJob(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, rest := newScheduler(t, 2), newGate(t)
+		submit(t, s.Pool, yielding(0, func(ctx context.Context) error {
+			time.Sleep(time.Second)
+			defer rest.wait()
+			return viaInvokeAll.run(ctx, s, succeed)
+		}))
+		beginShutdown(s.Pool)
+		advance(time.Minute)
+		require.Equal(t, 1, s.Stats().Idle)
+		s.ShutdownNow()
+		assert.Zero(t, s.Stats().Idle)
+	})
+}

@@ -366,3 +366,30 @@ func TestWaitIdleNeverReturnsBetweenATaskAndItsChild(t *testing.T) {
 		}
 	})
 }
+
+func TestShutdownNowIsNotTakenForTheEndOfASubmittersContext(t *testing.T) {
+	for range scaled(100) { // The stopped pool ends the wait in two ways at once, and either may be seen.
+		synctest.Test(t, func(t *testing.T) {
+			p := newFixed(t, 1)
+			ctx, g := returnedTaskContext(t.Context(), t, p), executor.NewGroup(p)
+			g.SetLimit(1)
+			g.Go(t.Context(), acting(func() { time.Sleep(time.Second) }))
+			synctest.Wait()
+			p.ShutdownNow()
+			g.Go(ctx, succeed)
+			require.ErrorIs(t, g.Wait(t.Context()), executor.ErrShutdown)
+		})
+	}
+}
+
+func TestTaskThatShutdownNowHandsBackIsNotReportedLost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		handler, errs := collectErrors()
+		p := newFixed(t, 1, handler)
+		running, _ := runningTask(t.Context(), t, p)
+		require.NoError(t, executor.NewKeyed[int](p, 1).ExecuteContext(within(running, t, time.Hour), 0, ignoring(succeed)))
+		assert.Len(t, p.ShutdownNow(), 1)
+		synctest.Wait()
+		assertReported(t, errs)
+	})
+}

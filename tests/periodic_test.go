@@ -238,3 +238,25 @@ func TestJobThatWasNotStoppedReportsAContextsError(t *testing.T) {
 		})
 	})
 }
+
+func TestPeriodicJobOfACancelledTaskIsRefusedLikeAnyOther(t *testing.T) {
+	eachBubble(t, union(repeaters, oneShot), func(t *testing.T, repeat repeater) {
+		s := newScheduler(t, 1)
+		ctx, parent := runningTask(t.Context(), t, s.Pool)
+		parent.Cancel()
+		beginShutdown(s.Pool)
+		assert.ErrorIs(t, errorOf(repeat(ctx, s, succeed)), context.Canceled)
+	})
+}
+
+func TestPeriodicJobHasEndedOnceItsSubmitterIsCancelled(t *testing.T) {
+	eachBubble(t, repeaters, func(t *testing.T, repeat repeater) {
+		s := newScheduler(t, 2)
+		ctx, parent := runningTask(t.Context(), t, s.Pool)
+		job, err := repeat(ctx, s, acting(newGate(t).wait))
+		require.NoError(t, err)
+		advance(time.Hour)
+		parent.Cancel()
+		assert.False(t, job.Cancel())
+	})
+}

@@ -435,3 +435,20 @@ func TestWaitOnAnotherGoroutineDoesNotPassForAStuckWorker(t *testing.T) {
 		assert.Equal(t, time.Minute, elapsed(), "the other worker came free then")
 	})
 }
+
+func TestRecalledLoanDoesNotTakeTheWorkerThatWasPromisedToATask(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, crash, rest := newFixed(t, 2, withBound(1), executor.WithPolicy(executor.Block), withWorkerIDs(), ignoreErrors()), newGate(t), newGate(t)
+		lender, _ := runningTask(t.Context(), t, p)
+		require.NoError(t, p.Execute(func() { crash.wait(); runtime.Goexit() }))
+		synctest.Wait()
+		require.NoError(t, p.Execute(rest.wait))
+		inBackground(func() error { return p.ExecuteContext(lender, ignoring(acting(rest.wait))) }) // This runs on a stand-in.
+		synctest.Wait()
+		executeInBackground(p, rest.wait)
+		synctest.Wait()
+		crash.open()
+		synctest.Wait()
+		assert.LessOrEqual(t, p.Stats().Queued, 1)
+	})
+}

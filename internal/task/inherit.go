@@ -91,6 +91,20 @@ func Origin(ctx context.Context) context.Context {
 	return &from
 }
 
+// Refusal returns why a task that is submitted with ctx, which is from Origin, would be doomed, or nil.
+func Refusal(ctx context.Context) error {
+	from := resolve(ctx)
+	if err := from.Err(); err != nil || !from.bound {
+		return err
+	}
+	family, ancestor := from.parent.family(), from.parent.remembered()
+	related := ancestor == from.parent || ancestor != nil && family != nil && ancestor.family() == family
+	if from.late || related && ancestor.has(canceled) {
+		return context.Canceled
+	}
+	return nil
+}
+
 func resolve(ctx context.Context) origin {
 	var from origin
 	switch c := ctx.(type) {

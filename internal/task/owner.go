@@ -92,7 +92,9 @@ func (o *Owner) IsEndOf(ctx context.Context, err error) (is bool) {
 // ReportLoss is for a task that was dropped with err and has no future to say so. A request's context that
 // ends early is the commonest way to lose work, so the error handler hears of the first such case in each pool.
 func (t *Task) ReportLoss(err error) {
-	if t.owner.IsEndOf(t.ctx, err) && t.owner.toldOfLoss.CompareAndSwap(false, true) {
+	// The context of a task that ShutdownNow hands back may have ended too, with that very cause.
+	handedBack := err == t.stopCause() //nolint:errorlint // It is never wrapped here.
+	if !handedBack && t.owner.IsEndOf(t.ctx, err) && t.owner.toldOfLoss.CompareAndSwap(false, true) {
 		t.Report(fmt.Errorf("executor: a task never started, because its context ended while it waited: %w "+
 			"(use context.WithoutCancel for work that must outlive its context; this is reported once per pool)", err))
 	}

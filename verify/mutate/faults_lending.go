@@ -84,7 +84,9 @@ var lendingFaults = []fault{
 	{"recall/head-not-barred", "ctl.go", library("TestProducerGoesOnOnceAWorkerIsFreeThoughItsChildWaitsForIt"),
 		" || p.loans.recalled.Len() > 0 ||", " ||"},
 	{"recall/free-worker-keeps-its-place", "worker.go", library("TestProducerGoesOnOnceAWorkerIsFreeThoughItsChildWaitsForIt"),
-		" || p.loans.wantPlaceLocked()", ""},
+		" && p.loans.wantPlaceLocked()", " && false"},
+	{"recall/takes-first-tasks-worker", "worker.go", library("TestRecalledLoanDoesNotTakeTheWorkerThatWasPromisedToATask"),
+		"!p.owesFirstTaskLocked() && ", ""},
 	{"recall/starves-the-queue", "lend.go", library("TestProducingTaskDoesNotStarveTheQueue"),
 		" && !l.yielded", ""},
 

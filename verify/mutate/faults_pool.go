@@ -93,6 +93,10 @@ var poolFaults = []fault{
 		" || p.guests > 0", ""},
 
 	// A running task finishes its job during Shutdown.
+	{"shutdown/stop-taken-for-cancellation", "seam.go", library("TestShutdownNowIsNotTakenForTheEndOfASubmittersContext"),
+		"err != nil && p.State() >= StateStop", "false"},
+	{"finish/workers-kept-after-stop", "ctl.go", library("TestShutdownNowLetsGoOfTheWorkersThatWereKeptForAJob"),
+		" && p.State() == StateShutdown", ""},
 	{"finish/subtask-refused", "pool.go", library("TestAcceptedTaskFinishesItsJobDuringShutdown"),
 		"state > StateShutdown || !p.finishesAJob(it.Task)", "true"},
 	{"finish/subtask-accepted-after-stop", "pool.go", library("TestNoJobIsFinishedAfterShutdownNow"),

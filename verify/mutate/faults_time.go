@@ -26,6 +26,8 @@ var timeFaults = []fault{
 	{"job/keeps-its-last-run", "schedule.go", library("TestSettledFutureAndEndedJobHoldNoContext"),
 		"s.latest.Store(nil)", ""},
 
+	{"job/outlives-cancelled-submitter", "schedule.go", library("TestPeriodicJobHasEndedOnceItsSubmitterIsCancelled"),
+		"return task.Refusal(p.ctx)", "return nil"},
 	{"calendar/no-naps", "internal/calendar/calendar.go", library("TestCalendarJobFollowsTheWallClock"),
 		"max(min(left, nap), left-horizon)", "left"},
 	{"calendar/runs-after-one-nap", "internal/backlog/backlog.go", library("TestCalendarJobFollowsTheWallClock"),
