@@ -2,6 +2,7 @@ package executor
 
 import (
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/crew"
 	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/task"
 )
 
 // The protocol.
@@ -40,8 +42,8 @@ import (
 // Shutdown closes the queue's tail to the fast path, so a submitter that won the tail has been accepted
 // and nothing need be taken back.
 //
-// Locks are taken in this order: a gate's, Pool.mu, a task.Set's, and then any one of the rest. Hooks, policies
-// and the error handler run with none held, and no method of a user's context runs under the first two.
+// Locks are taken in this order: the patrol's or a gate's, Pool.mu, a task.Set's, and then any one of the rest. Hooks, policies
+// and the error handler run with none held, and no method of a user's context runs under a gate's or Pool.mu.
 
 // State is a stage in a pool's life. States only advance.
 type State int32
@@ -123,7 +125,7 @@ func (p *Pool) publishLocked() {
 	if p.lacksWorkersLocked() {
 		signals |= lockBeforeOffer | balanceAfterOffer
 	}
-	if p.crew.Idle() > 0 && p.crew.Count(crew.Awake) == 0 {
+	if p.crew.Idle() > 0 && p.crew.Count(crew.Awake) == 0 || p.permits.Any() {
 		signals |= balanceAfterOffer
 	}
 	if p.blocked.Urgent() {
@@ -153,6 +155,7 @@ func (p *Pool) lacksWorkersLocked() bool {
 func (p *Pool) lock() {
 	jitter.Point()
 	p.mu.Lock()
+	p.revokePermitsLocked()
 }
 
 // unlock balances the pool and releases the lock.
@@ -181,6 +184,8 @@ func (p *Pool) balanceLocked() bool {
 	case !p.hasWorkLocked():
 		jitter.Point()
 		return p.retireIdleLocked() || p.reportQuietLocked()
+	case p.permits.Any():
+		p.revokePermitsLocked()
 	case idle() > 0 && p.crew.Count(crew.Awake) == 0:
 		p.crew.Nudge()
 	case p.lacksWorkersLocked() && p.backlog.RunnableLen() > idle()+p.crew.NotSetUp():
@@ -203,8 +208,15 @@ func (p *Pool) handOffLocked(it item) {
 	if p.crew.Idle() > 0 {
 		p.crew.HandOff(it)
 	} else {
-		p.backlog.Put(p.taskOf(it), backlog.FirstTasks)
+		p.promiseLocked(it)
 	}
+}
+
+// promiseLocked keeps an item for a worker that is not yet set up.
+func (p *Pool) promiseLocked(it item) {
+	t := p.taskOf(it)
+	p.backlog.Put(t, backlog.FirstTasks)
+	p.wantPatrolLocked(t) // It may come from the queue, which a patrol has yet to scan.
 }
 
 // addWorker adds a worker and gives it first, which may be none.
@@ -216,7 +228,7 @@ func (p *Pool) addWorker(first item) {
 	case p.setup != nil:
 		p.crew.Set(&w.Member, crew.Starting)
 		if !first.None() {
-			p.backlog.Put(p.taskOf(first), backlog.FirstTasks)
+			p.promiseLocked(first)
 			first = item{}
 		}
 	case first.None():
@@ -267,13 +279,50 @@ func (p *Pool) readClockLocked() time.Duration {
 	return p.lastRead
 }
 
-// ring is called by the pool's one alarm, which serves delayed tasks and idle workers alike.
+// ring is called by the pool's one alarm, which serves delayed tasks, idle workers and the patrol alike.
 func (p *Pool) ring() {
 	p.lock()
-	defer p.unlock() // This retires the workers whose time has come.
 	p.clock.Rang()
 	p.readClockLocked()
 	p.promoteLocked()
+	patrols := p.patrol.due.Swap(false)
+	p.unlock() // This retires the workers whose time has come.
+	if patrols {
+		p.watchWaiting()
+	}
+}
+
+// A patrol has the contexts of the waiting tasks watched, a little after they were accepted, or when their places are
+// wanted. A submitter queues its task and then looks at due. The alarm clears that and then looks at the queue.
+type patrol struct {
+	due  atomic.Bool // This says that the alarm is set for a patrol. It is written under the pool's lock.
+	ever atomic.Bool // This says that one has been due.
+	mu   sync.Mutex  // This is held throughout a patrol, so that another cannot finish while tasks are still unwatched.
+}
+
+// missing reports whether t, which has just begun to wait or is nil, needs a patrol that is not yet due.
+func (pt *patrol) missing(t *task.Task) bool {
+	jitter.Point()
+	return t != nil && t.Expiry() != nil && !pt.due.Load()
+}
+
+func (p *Pool) wantPatrolLocked(t *task.Task) {
+	if p.patrol.missing(t) && p.State() < StateStop {
+		p.patrol.due.Store(true)
+		p.patrol.ever.Store(true)
+		p.clock.Set(p.readClockLocked() + task.WatchDelay)
+	}
+}
+
+func (p *Pool) watchWaiting() {
+	jitter.Point()
+	p.patrol.mu.Lock()
+	defer p.patrol.mu.Unlock()
+	p.lock()
+	tasks := p.backlog.TakeUnwatched()
+	p.unlock()
+	task.Watch(tasks...)
+	task.Watch(p.backlog.ScanUnwatched()...) // The queue comes last, since a task can move there from another place.
 }
 
 // promoteLocked lets workers have some of the tasks that are due, and reports whether there were any.

@@ -10,7 +10,8 @@
 //	err = pool.Execute(func() { fmt.Println("hello") })
 //
 // [Pool.Execute] takes a plain function, [Pool.ExecuteContext] one with a context, and [Submit] one with
-// a result, for which it returns a [Future].
+// a result, for which it returns a [Future]. [Call] submits and waits in one step, and is the fastest way to put the
+// pool's limit around a request. [For] is a parallel loop.
 //
 // # The promise
 //
@@ -29,9 +30,9 @@
 //
 // # Contexts
 //
-// A task whose context ends while it waits never starts. A running task's context has the values and
-// deadline of the submitted one, and ends with it, on [Future.Cancel], on ShutdownNow, and when the task
-// returns. In the last case its cause says so, and matches [context.Canceled].
+// A task whose context ends while it waits never starts, and gives up its place within 10 ms.
+// A running task's context has the values and deadline of the submitted one, and ends with it, on [Future.Cancel],
+// on ShutdownNow, and when the task returns. In the last case its cause says so, and matches [context.Canceled].
 //
 // Work that a task submits with its own context survives the task's return. It stops when the task is cancelled
 // while it runs, and with the context that the task was submitted with. That holds on any pool, at any depth.
@@ -39,8 +40,8 @@
 // # Waiting inside a task
 //
 // A task that waits for other tasks of its pool would deadlock once every worker did the same. So pass the
-// task's own context, or one derived from it, to the call that waits: [Future.Get], [Group.Go], [Group.Wait], [Map],
-// [InvokeAll], [InvokeAny], [AsCompleted], [Keyed.ExecuteContext], or a submission under Block. If what it waits for
+// task's own context, or one derived from it, to the call that waits: [Future.Get], [Call], [For], [Group.Go], [Group.Wait],
+// [Map], [InvokeAll], [InvokeAny], [AsCompleted], [Keyed.ExecuteContext], or a submission under Block. If what it waits for
 // has no worker, and the pool has none idle and would start none, the call runs it in the waiting task's place.
 // That works at any depth, even with one worker. It does not cover Done channels, other contexts, or cycles across pools.
 //

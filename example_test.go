@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -95,6 +97,45 @@ func ExampleSubmit() {
 	}
 	fmt.Println(future.Get(ctx))
 	// Output: GOPHER <nil>
+}
+
+// Call is the pool as a limit around a function. The function is over when Call returns, so it may use the ResponseWriter.
+func ExampleCall() {
+	pool, err := executor.NewFixed(8, executor.WithQueue(executor.NewBoundedQueue(100)))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.Close()
+
+	handler := func(w http.ResponseWriter, r *http.Request) {
+		_, err := executor.Call(r.Context(), pool, func(context.Context) (int, error) {
+			return fmt.Fprint(w, "one of at most 8 at a time")
+		})
+		if errors.Is(err, executor.ErrRejected) {
+			http.Error(w, "too busy", http.StatusServiceUnavailable)
+		}
+	}
+
+	response := httptest.NewRecorder()
+	handler(response, httptest.NewRequest(http.MethodGet, "/", nil))
+	fmt.Println(response.Code, response.Body)
+	// Output: 200 one of at most 8 at a time
+}
+
+func ExampleFor() {
+	pool, err := executor.NewFixed(4)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.Close()
+
+	squares := make([]int, 40_000)
+	err = executor.For(context.Background(), pool, len(squares), func(_ context.Context, i int) error {
+		squares[i] = i * i
+		return nil
+	})
+	fmt.Println(squares[:5], squares[30_000], err)
+	// Output: [0 1 4 9 16] 900000000 <nil>
 }
 
 // A task that waits with its own context lends its worker to the wait, so even one worker is enough.

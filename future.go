@@ -118,6 +118,46 @@ func (f *Future[T]) Done() <-chan struct{} {
 // context and cancels the work that the task has submitted with it. The future then gets whatever the task returns.
 func (f *Future[T]) Cancel() bool { return f != nil && f.task.Load() != nil && f.task.Load().Cancel() }
 
+// Call is [Submit] and [Future.Get] in one: the pool as a limit around a function. It returns only once fn has returned
+// or will never start, so fn may use what the caller has, such as an http.ResponseWriter. If ctx ends while fn waits for
+// its turn, Call returns ctx's error; once fn has started, Call returns what fn does.
+//
+// When a worker is idle, fn may run on the calling goroutine in that worker's place, and a runtime.Goexit then ends the
+// caller. That never happens on a pool with [WithWorkerSetup]. A call that [Pool.ShutdownNow] hands back cannot be run.
+// A task of the same pool should pass its own context, as for Get, and can then use Call during shutdown too.
+func Call[T any](ctx context.Context, p *Pool, fn func(context.Context) (T, error), opts ...TaskOption) (T, error) {
+	var value T
+	err := p.check(ctx, fn != nil)
+	if err == nil {
+		t := newTask(ctx, p, task.Subtask, callTask[T]{fn: fn}, opts)
+		p.call(&t.Task)
+		value, err, t.value, t.err = t.value, t.err, value, nil // Somebody may keep the task's context.
+	}
+	return value, err
+}
+
+type callTask[T any] struct {
+	task.Task
+	fn    func(context.Context) (T, error)
+	value T
+	err   error
+}
+
+func (t *callTask[T]) Call(ctx context.Context) (err error) {
+	t.value, err = t.fn(ctx)
+	return err
+}
+
+func (t *callTask[T]) OnEnd(_ task.Outcome, err error) { t.fn, t.err = nil, err }
+
+// OnDetach gives nobody the function once its caller has gone on.
+func (t *callTask[T]) OnDetach(mayStayOpen bool) func(context.Context) error {
+	if mayStayOpen {
+		return nil
+	}
+	return func(context.Context) error { return nil }
+}
+
 // InvokeAll runs every function on p and returns a settled future for each, in input order. A failure
 // does not stop the rest, and is not InvokeAll's error. It waits for room whatever the pool's policy.
 //

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/executor/executor/internal/chunks"
 	"github.com/executor/executor/internal/gate"
 	"github.com/executor/executor/internal/task"
 )
@@ -21,6 +22,8 @@ type member struct {
 	gate.Ticket[struct{}]
 	fn func(context.Context) error
 }
+
+var errStoppedWhileRunning = fmt.Errorf("%w: %w", ErrStopped, context.Canceled)
 
 // NewGroup returns an empty group whose members run on p. A nil pool is reported by Wait.
 func NewGroup(p *Pool) *Group {
@@ -52,8 +55,13 @@ func (g *Group) Go(ctx context.Context, fn func(context.Context) error, opts ...
 		g.gate.Abort(err)
 		return
 	}
+	g.add(ctx, fn, opts)
+}
+
+func (g *Group) add(ctx context.Context, fn func(context.Context) error, opts []TaskOption) *task.Task {
 	m := newTask(ctx, g.pool, task.Subtask, member{fn: fn}, opts)
 	_ = g.gate.Submit(&m.Ticket, struct{}{}) // OnEnd has the error.
+	return &m.Task
 }
 
 func (m *member) Call(ctx context.Context) error            { return m.fn(ctx) }
@@ -65,7 +73,7 @@ func (m *member) OnEnd(how task.Outcome, err error) {
 	//nolint:errorlint // Unwrapping a task's error is user code.
 	if how == task.Ran && err == context.Canceled && errors.Is(context.Cause(m.Context()), ErrStopped) {
 		// This races with the members that ShutdownNow hands back. The group's error is the same whichever wins.
-		err = fmt.Errorf("%w: %w", ErrStopped, err)
+		err = errStoppedWhileRunning
 	}
 	if err != nil {
 		m.Gate().Abort(err)
@@ -90,3 +98,39 @@ func (g *Group) Wait(ctx context.Context) error {
 	}
 	return g.gate.Failure()
 }
+
+// For calls fn on p once for each i from 0 up to n, in no set order. It picks its own chunks, so the body may take
+// nanoseconds or seconds, and need not be even. It uses the workers that the pool has or gains, lets other tasks
+// take their turns, and waits for room whatever the policy. Hooks and [Stats] see a task for each turn, not for each i.
+//
+// The first error or panic, or the end of ctx, stops the rest, and is returned once no call of fn is running.
+// A task of the same pool should pass its own context, as for [Future.Get], and can then call For during shutdown too.
+func For(ctx context.Context, p *Pool, n int, fn func(ctx context.Context, i int) error) error {
+	switch err := p.check(ctx, fn != nil); {
+	case err != nil:
+		return err
+	case n < 0:
+		return invalid("For count is %d, want 0 or more", n)
+	case n == 0:
+		return ctx.Err()
+	}
+	l := &loop{group: NewGroup(p)}
+	l.Init(l, n, fn)
+	defer l.Stop()
+	l.Recruit(ctx)
+	err := l.group.Wait(ctx)
+	//nolint:errorlint // Unwrapping a task's error is user code.
+	if err == context.Canceled && ctx.Err() == nil && p.State() >= StateStop { // A stopped runner could not recruit.
+		return errStoppedWhileRunning
+	}
+	return err
+}
+
+// A loop is one call of For. Its runners are the members of a group.
+type loop struct {
+	chunks.Loop
+	group *Group
+}
+
+func (l *loop) Recruit(ctx context.Context) *task.Task { return l.group.add(ctx, l.Run, nil) }
+func (l *loop) Join(ctx context.Context, t *task.Task) { join(ctx, t) }

@@ -41,8 +41,7 @@ func NewKeyed[K comparable](p *Pool, capacity int) *Keyed[K] {
 // A task of the same pool should pass its own context, as for [Future.Get]. Given the context of one of this
 // Keyed's running tasks, or of a running task that descends from one, it exceeds the capacity instead of waiting.
 //
-// A task that ran keeps its key until its hooks and the error handler have returned,
-// so those must not wait here for room.
+// Hooks and the error handler must not wait here for room: they may be holding a worker, or the key of their task.
 func (k *Keyed[K]) ExecuteContext(ctx context.Context, key K, fn func(context.Context)) error {
 	if err := k.pool.check(ctx, fn != nil); err != nil {
 		return err

@@ -57,8 +57,12 @@ type lending struct {
 	wantsDelayed bool // A wait for a delayed task may end with no worker's help.
 }
 
-// This many tasks may share a goroutine's stack.
-const maxInlineDepth = 1024
+const (
+	// This many tasks may share a goroutine's stack.
+	maxInlineDepth = 1024
+	// What lies beneath a task that runs on its submitter's stack is not known, so only a few waits may go on top of it.
+	submittersDepth = maxInlineDepth - 16
+)
 
 // wait returns nil once w is over, or else why it ended. It lends the place of the running task that ctx belongs to, if any.
 func (p *Pool) wait(ctx context.Context, w task.Wait) error {

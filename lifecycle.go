@@ -25,8 +25,8 @@ type lifecycle struct {
 // go on. It then waits as [Pool.AwaitTermination] does. The context limits the wait, not the work:
 // pass one that has ended to begin a shutdown without waiting.
 //
-// A running task can finish its job: with its own context it may still use [Group], [Map], [InvokeAll] and
-// [InvokeAny]. Its other submissions are refused, so where tasks submit tasks, call [Pool.WaitIdle] first.
+// A running task can finish its job: with its own context it may still use [Call], [For], [Group], [Map], [InvokeAll]
+// and [InvokeAny]. Its other submissions are refused, so where tasks submit tasks, call [Pool.WaitIdle] first.
 // Accepted tasks include one-shot ones that are not yet due; see [WithCancelDelayedOnShutdown].
 func (p *Pool) Shutdown(ctx context.Context) error {
 	if ctx == nil {
@@ -74,7 +74,7 @@ func (p *Pool) ShutdownNow() []Task {
 	waiting := p.takeAllLocked()
 	var running []*task.Task
 	for s := range p.seats.All() {
-		running = append(running, s.task.Load())
+		running = append(running, s.Task.Load())
 	}
 	p.unlock()
 	p.setups.cancel(ErrStopped)
@@ -198,21 +198,21 @@ func (p *Pool) leave() {
 }
 
 // seatGuestLocked makes the caller a guest that is about to run t, which it owns.
-func (p *Pool) seatGuestLocked(t *task.Task) *seat {
-	guest := new(seat)
-	guest.task.Store(t)
-	p.seats.PushBack(&guest.node, guest)
+func (p *Pool) seatGuestLocked(t *task.Task) *crew.Seat {
+	guest := new(crew.Seat)
+	guest.Task.Store(t)
+	p.seats.PushBack(&guest.Node, guest)
 	p.guests++
 	return guest
 }
 
 // runAsGuest calls run, which runs the guest's task, and then does what a worker would.
-func (p *Pool) runAsGuest(guest *seat, run func()) {
-	t := guest.task.Load()
+func (p *Pool) runAsGuest(guest *crew.Seat, run func()) {
+	t := guest.Task.Load()
 	defer func() {
 		p.lock()
 		p.totals.count(lastOf(t))
-		guest.settle()
+		guest.Settle()
 		p.guests--
 		p.vacateAndUnlock(guest)
 		p.awaitPlace(t)
@@ -220,12 +220,11 @@ func (p *Pool) runAsGuest(guest *seat, run func()) {
 	panics.Fatal(run) // The caller may be a task, which is not to blame for what the pool does here.
 }
 
-func (p *Pool) vacateAndUnlock(s *seat) {
-	p.seats.Remove(&s.node)
+func (p *Pool) vacateAndUnlock(s *crew.Seat) {
+	p.seats.Remove(&s.Node)
 	last := p.seats.Len() == 0
 	p.unlock()
 	if last {
-		p.tasks.Unwatch()
 		p.tryTerminate()
 	}
 }
@@ -260,6 +259,5 @@ func (p *Pool) terminate() {
 		p.unlock()
 	}()
 	p.setups.cancel(ErrShutdown)
-	p.tasks.Unwatch()
 	panics.Each(p.hooks.onTerminated, p.guard)
 }

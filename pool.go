@@ -30,13 +30,15 @@ type Pool struct {
 	signals atomic.Uint32
 	tasks   task.Owner
 	backlog backlog.Backlog
+	patrol  patrol
+	permits crew.Permits
 
 	mu        sync.Mutex
 	core, max int
 	keepAlive time.Duration
 	crew      crew.Crew
-	seats     list.List[seat] // These are the goroutines that can be running a task.
-	guests    int             // These are the owners of a task that are not workers.
+	seats     list.List[crew.Seat] // These are the goroutines that can be running a task.
+	guests    int                  // These are the owners of a task that are not workers.
 	blocked   waitlist.List[blockedItem]
 	loans     loans
 	setups    setups
@@ -92,6 +94,11 @@ func (p *Pool) execute(it item, mode task.Mode) error {
 		if p.signaled(balanceAfterOffer) {
 			p.balance()
 		}
+		if p.patrol.missing(it.Task) {
+			p.lock()
+			p.wantPatrolLocked(it.Task)
+			p.unlock()
+		}
 		return nil
 	}
 	return p.executeSlow(it, mode)
@@ -138,6 +145,9 @@ func (p *Pool) acceptLocked(it item, mode task.Mode) error {
 		if !p.placeLocked(it) {
 			return task.ErrNoRoom
 		}
+	}
+	if mode != task.Keep {
+		p.wantPatrolLocked(it.Task)
 	}
 	p.totals.accepted++
 	return nil

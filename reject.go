@@ -93,11 +93,13 @@ func (p *Pool) reject(it item) (err error) {
 // retryAfterSweep makes sure that the pool is not full of tasks whose contexts have ended.
 // If a place was freed meanwhile, the task that took it may have ended too.
 func (p *Pool) retryAfterSweep(it item) error {
+	if !p.patrol.ever.Load() {
+		return task.ErrNoRoom
+	}
 	for {
 		withdrawn := p.totals.withdrawn.Load()
-		if !p.tasks.Sweep() {
-			return task.ErrNoRoom
-		}
+		p.watchWaiting()
+		p.tasks.Sweep()
 		if err := p.execute(it, task.Try); !task.IsNoRoom(err) || p.totals.withdrawn.Load() == withdrawn {
 			return err
 		}
@@ -178,8 +180,7 @@ func runOnSubmitter(p *Pool, t *task.Task) error {
 	}
 	guest := p.seatGuestLocked(t)
 	p.unlock()
-	// What lies beneath on this stack is not known, so only a few waits may go on top of it.
-	if t.Depth = maxInlineDepth - 16; !stack.Deep() {
+	if t.Depth = submittersDepth; !stack.Deep() {
 		p.runAsGuest(guest, func() { t.Run(p.siteBeneath(submitter)) })
 		return nil
 	}

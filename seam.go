@@ -78,6 +78,17 @@ func (p *Pool) submitUntil(t, other *task.Task) error {
 	})
 }
 
+// call is submit for a subtask that meets the policy, and returns once t has settled. It may run t itself.
+func (p *Pool) call(t *task.Task) {
+	if p.runInFreePlace(t) || t.Enter(func() error { return p.execute(item{Task: t}, task.AskPolicy) }) != nil {
+		return
+	}
+	if err := t.WhileWanted(func(ctx context.Context) error { return await(ctx, t) }); err != nil {
+		t.CancelWith(err)
+		join(context.Background(), t)
+	}
+}
+
 // await returns nil once t has settled, or ctx's error if that ends first. If ctx belongs to a running task of
 // t's pool, that one lends its place to t when no worker is coming for t.
 func await(ctx context.Context, t *task.Task) error {
@@ -86,7 +97,7 @@ func await(ctx context.Context, t *task.Task) error {
 	}
 	switch lender := t.Owner().Running(ctx); lender {
 	case nil:
-		return task.Receive(ctx, t.Done())
+		return t.Await(ctx)
 	case t:
 		return invalid("context is that of the awaited task, which would wait for itself; want a wait from outside it")
 	}
@@ -192,6 +203,5 @@ func (h *host) Finished(t *task.Task, began time.Duration, err error) {
 func (h *host) Now() time.Duration { return h.clock.Now() }
 func (h *host) Leave()             { (*Pool)(h).leave() }
 func (h *host) Report(err error)   { (*Pool)(h).report(err) }
-func (h *host) Closed() bool       { return h.ctl.state() != StateRunning }
 func (h *host) Lock()              { (*Pool)(h).lock() }
 func (h *host) Unlock()            { (*Pool)(h).unlock() }

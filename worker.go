@@ -4,26 +4,17 @@ import (
 	"context"
 	"fmt"
 	"runtime/pprof"
-	"sync/atomic"
 	"time"
 
 	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/crew"
 	"github.com/executor/executor/internal/jitter"
-	"github.com/executor/executor/internal/list"
 	"github.com/executor/executor/internal/panics"
 	"github.com/executor/executor/internal/task"
 )
 
-// A seat is a goroutine that runs tasks: a worker's, or a guest's. ShutdownNow finds the running tasks through them.
-type seat struct {
-	node list.Node[seat]
-	task atomic.Pointer[task.Task] // This stays until the task settles.
-}
-
 type worker struct {
 	crew.Member
-	seat
 	pool *Pool
 	loan *loan // This is set while the worker is a stand-in. The pool's lock guards it.
 
@@ -63,7 +54,7 @@ func newWorker(p *Pool) *worker {
 	if p.setup != nil {
 		w.setup = new(workerSetup)
 	}
-	p.seats.PushBack(&w.node, &w.seat)
+	p.seats.PushBack(&w.Node, &w.Seat)
 	return w
 }
 
@@ -105,7 +96,7 @@ func (w *worker) runFunc(fn func()) {
 }
 
 func (w *worker) runTask(t *task.Task) {
-	w.task.Store(t)
+	w.Task.Store(t)
 	jitter.Point()
 	t.Run(w.site)
 	w.noteEnding(t)
@@ -122,17 +113,9 @@ func (w *worker) noteEnding(t *task.Task) {
 	p.lock()
 	p.totals.count(w.last)
 	w.last = lastUncounted
-	w.settle()
+	w.Settle()
 	p.unlock()
 	p.awaitPlace(t)
-}
-
-func (s *seat) settle() {
-	if t := s.task.Load(); t != nil {
-		s.task.Store(nil)
-		jitter.Point()
-		t.Settle()
-	}
 }
 
 // getTask returns the worker's next task, waiting for one if need be, or none when it is to exit.
@@ -142,7 +125,7 @@ func (w *worker) getTask() item {
 			if p.signaled(balanceAfterPoll) {
 				p.balance()
 			}
-			w.settle()
+			w.Settle()
 			return it
 		}
 	}
@@ -159,7 +142,7 @@ func (w *worker) getTaskSlow() item {
 		if !found {
 			p.crew.Rest(&w.Member, crew.Parked, p.readClockLocked())
 		}
-		w.settle()
+		w.Settle()
 		p.unlock()
 		if found {
 			return it
@@ -240,7 +223,7 @@ func (w *worker) retireLocked() {
 // runtime.Goexit, a new one carries on as the same worker.
 func (w *worker) processWorkerExit() {
 	panics.StayFatal(recover())
-	if t := w.task.Load(); t != nil {
+	if t := w.Task.Load(); t != nil {
 		w.noteEnding(t)
 	}
 	defer func() {
@@ -249,7 +232,7 @@ func (w *worker) processWorkerExit() {
 			return
 		}
 		w.pool.lock()
-		w.pool.vacateAndUnlock(&w.seat)
+		w.pool.vacateAndUnlock(&w.Seat)
 	}()
 	if s := w.setup; s != nil && s.cleanup != nil {
 		cleanup := s.cleanup
@@ -306,7 +289,7 @@ func (w *worker) mayTrySetup() bool {
 	defer p.unlock()
 	if w.last != lastNone { // This goroutine replaces one that a task ended.
 		w.checkInLocked()
-		w.settle()
+		w.Settle()
 		if w.loan == nil {
 			p.crew.Set(&w.Member, crew.Starting)
 		}

@@ -84,7 +84,7 @@ func TestCalendarJobEndsAsItsClockIsSetBack(t *testing.T) {
 			clock.jump(-time.Hour)
 			time.Sleep(30 * time.Second) // The job notices at this very moment.
 			tc.end(t, j)
-			synctest.Wait()
+			advance(promptly)
 			assert.ErrorIs(t, endedErr(t, j.job), tc.want)
 			assert.Empty(t, runs.all())
 			assert.Zero(t, requireBalanced(t, j.pool).Delayed)

@@ -148,7 +148,11 @@ func TestShutdownNowHandsBackComposedTask(t *testing.T) {
 		body := left[0].Detach()
 		body()
 		body()
-		assert.Equal(t, 1, runs)
+		if c.is(viaCall, viaFor) {
+			assert.Zero(t, runs, "the function ran after its caller had gone on")
+		} else {
+			assert.Equal(t, 1, runs)
+		}
 		assert.EqualValues(t, 1, requireBalanced(t, s.Pool).Canceled)
 	})
 }
@@ -180,7 +184,7 @@ func TestComposersWaitForRoomWhateverThePolicy(t *testing.T) {
 				assert.NoError(t, <-result)
 				assert.Equal(t, []int{1, 2, 3}, ran.all())
 				stats := requireBalanced(t, s.Pool)
-				assert.EqualValues(t, 5, stats.Completed)
+				c.assertCompleted(t, 5, stats)
 				assert.Zero(t, stats.Rejected)
 			})
 		})

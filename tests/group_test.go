@@ -83,7 +83,7 @@ func TestGroupFirstFailureCancelsTheOthers(t *testing.T) {
 			err := g.Wait(t.Context())
 			assert.ErrorIs(t, err, tc.want)
 			assert.NotContains(t, err.Error(), "later")
-			assert.Equal(t, time.Second, elapsed().Truncate(time.Millisecond))
+			assert.Equal(t, time.Second, elapsed().Truncate(promptly))
 
 			g.Go(t.Context(), acting(mustNotRun(t)))
 			assert.Equal(t, err, g.Wait(t.Context()), "a failed group stays failed")

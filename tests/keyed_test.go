@@ -335,7 +335,7 @@ func TestADroppedHookCanWaitForRoomBehindItsOwnKey(t *testing.T) {
 		synctest.Wait()
 
 		cancel()
-		synctest.Wait()
+		advance(promptly)
 		close(release)
 		synctest.Wait()
 		require.NoError(t, <-blocked)
@@ -392,7 +392,7 @@ func TestKeyedMemoryFollowsTheUnfinishedTasksWhileAKeyIsStuck(t *testing.T) {
 			if busy.open(); tc.cancel {
 				cancel()
 			}
-			synctest.Wait()
+			advance(promptly)
 			assert.Less(t, growth(), int64(2*flat))
 			s := p.Stats()
 			assert.Equal(t, []int{1, 0}, []int{s.Active, s.Queued}, "want only the stuck task left")

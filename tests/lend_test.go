@@ -413,7 +413,7 @@ func TestOneCallAtATimeHasTheLoan(t *testing.T) {
 					}
 				})
 				assert.Equal(t, 1, running.peak())
-				assert.EqualValues(t, 7, requireBalanced(t, s.Pool).Completed)
+				c.assertCompleted(t, 7, requireBalanced(t, s.Pool))
 			})
 		})
 	}
@@ -448,7 +448,7 @@ func TestWorkerStaysBusyWhileItsLoanIsOut(t *testing.T) {
 				assert.False(t, isClosed(next.Done()), "two tasks ran at once on one worker")
 				child.open()
 				assert.EqualValues(t, 3, requireBalanced(t, s.Pool).Completed)
-				if err := <-result; c.name != viaInvokeAny.name || want == nil { // A success outranks the end of its context.
+				if err := <-result; !c.is(viaInvokeAny, viaCall) || want == nil { // A success outranks the end of its context.
 					assert.ErrorIs(t, err, want)
 				}
 			})

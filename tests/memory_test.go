@@ -109,7 +109,7 @@ func TestMemoryFollowsTheTasksHeldNotTheCapacity(t *testing.T) {
 			require.NoError(t, p.ExecuteContext(t.Context(), func(context.Context) {}))
 		}
 		g.open()
-		synctest.Wait()
+		advance(promptly)
 		assert.Less(t, growth(), int64(flat), "after a burst")
 	})
 }

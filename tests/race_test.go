@@ -166,10 +166,11 @@ type raceRound struct {
 }
 
 func TestComposersRaceWithTheEndOfThePool(t *testing.T) {
+	// A round counts a task for each action.
+	outers, inners := except(submittingComposers, viaFor), except(lendingComposers, viaFor)
 	raceRounds(t, func(t *testing.T, r *raceRound) {
 		for range 4 {
-			c := submittingComposers[r.random.IntN(len(submittingComposers))]
-			inner := lendingComposers[r.random.IntN(len(lendingComposers))]
+			c, inner := outers[r.random.IntN(len(outers))], inners[r.random.IntN(len(inners))]
 			failing := r.random.IntN(16)
 			r.callers.Go(func() {
 				// Plain integers: the race detector sees a task that outlives the call.

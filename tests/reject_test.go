@@ -310,6 +310,7 @@ func TestBlockedSubmitterThatGivesUpLeavesTheRoomToTheNext(t *testing.T) {
 
 			go cancel()
 			queued.Cancel()
+			advance(promptly)
 			require.NoError(t, returned(t, patient))
 		}
 	})

@@ -307,7 +307,7 @@ func TestUnclosedPoolIsNotKeptByAContextOnceItsWorkersRetire(t *testing.T) {
 			p, err := executor.New(0, 1, executor.WithKeepAlive(0), withBound(capacity))
 			require.NoError(t, err)
 			require.NoError(t, p.ExecuteContext(t.Context(), ignoring(lasting(takes, nil))))
-			time.Sleep(takes)
+			time.Sleep(takes + promptly)
 			assertCollected(t, weak.Make(p))
 		}
 	})

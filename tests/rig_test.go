@@ -345,3 +345,6 @@ func (tr *tracker) alive() int {
 	runtime.GC()
 	return len(slices.DeleteFunc(tr.made.all(), func(ref weak.Pointer[payload]) bool { return ref.Value() == nil }))
 }
+
+// promptly is how long a waiting task may keep its place after its context has ended.
+const promptly = 10 * time.Millisecond

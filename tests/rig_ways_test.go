@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/executor/executor"
@@ -23,6 +24,25 @@ type composer struct {
 // start runs the actions on a goroutine outside the pool.
 func (c composer) start(ctx context.Context, s *executor.ScheduledPool, fns ...action) <-chan error {
 	return inBackground(func() error { return c.run(ctx, s, fns...) })
+}
+
+func (c composer) is(others ...composer) bool {
+	return slices.ContainsFunc(others, func(other composer) bool { return other.name == c.name })
+}
+
+// except returns the composers other than one.
+func except(composers []composer, one composer) []composer {
+	return slices.DeleteFunc(slices.Clone(composers), func(c composer) bool { return c.is(one) })
+}
+
+// assertCompleted checks a count that takes each action for a task. For has a task for each turn instead.
+func (c composer) assertCompleted(t *testing.T, want int, stats executor.Stats) {
+	t.Helper()
+	if c.is(viaFor) {
+		assert.Equal(t, stats.Accepted, stats.Completed)
+	} else {
+		assert.EqualValues(t, want, stats.Completed)
+	}
 }
 
 var viaGroup = composer{"Group", func(ctx context.Context, s *executor.ScheduledPool, fns ...action) error {
@@ -75,6 +95,19 @@ var viaMap = composer{"Map", func(ctx context.Context, s *executor.ScheduledPool
 	return nil
 }}
 
+var viaFor = composer{"For", func(ctx context.Context, s *executor.ScheduledPool, fns ...action) error {
+	return executor.For(ctx, s.Pool, len(fns), func(ctx context.Context, i int) error { return fns[i](ctx) })
+}}
+
+var viaCall = composer{"Call", func(ctx context.Context, s *executor.ScheduledPool, fns ...action) error {
+	for _, fn := range fns {
+		if _, err := executor.Call(ctx, s.Pool, yielding(0, fn)); err != nil {
+			return err
+		}
+	}
+	return nil
+}}
+
 var viaGet = composer{"Get", func(ctx context.Context, s *executor.ScheduledPool, fns ...action) error {
 	futures, err := submitEach(ctx, s.Pool, fns)
 	return errors.Join(err, getEach(ctx, futures))
@@ -118,9 +151,9 @@ var viaSchedule = composer{"Schedule", func(ctx context.Context, s *executor.Sch
 
 var (
 	// submittingComposers submit the tasks themselves, and return only after those that started.
-	submittingComposers = []composer{viaGroup, viaLimitedGroup, viaInvokeAll, viaInvokeAny, viaMap}
+	submittingComposers = []composer{viaGroup, viaLimitedGroup, viaInvokeAll, viaInvokeAny, viaMap, viaFor}
 	// lendingComposers borrow the worker of a task that calls them.
-	lendingComposers = slices.Concat(submittingComposers, []composer{viaGet, viaAsCompleted, viaSubmitAfter})
+	lendingComposers = slices.Concat(submittingComposers, []composer{viaCall, viaGet, viaAsCompleted, viaSubmitAfter})
 	allComposers     = slices.Concat(lendingComposers, []composer{viaSchedule})
 )
 
@@ -137,7 +170,7 @@ func eachPoolAndComposer(t *testing.T, kinds map[string]poolKind, composers []co
 	t.Helper()
 	each(t, kinds, func(t *testing.T, kind poolKind) {
 		usable := slices.DeleteFunc(slices.Clone(composers), func(c composer) bool {
-			return kind.single && (c.name == viaSubmitAfter.name || c.name == viaSchedule.name)
+			return kind.single && c.is(viaSubmitAfter, viaSchedule)
 		})
 		eachComposer(t, usable, func(t *testing.T, c composer) { test(t, kind, c) })
 	})

@@ -42,7 +42,7 @@ func TestWaitOnAnotherGoroutineGetsAWorkerWithASetupOfItsOwn(t *testing.T) {
 			assert.Equal(t, []int{0}, parents.all())
 			assert.Equal(t, []int{1, 2}, children.all())
 			assert.ElementsMatch(t, []int{1, 2}, db.closed.all())
-			assert.EqualValues(t, 3, requireBalanced(t, s.Pool).Completed)
+			c.assertCompleted(t, 3, requireBalanced(t, s.Pool))
 		})
 	})
 }

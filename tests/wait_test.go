@@ -270,7 +270,8 @@ func TestGoexitInNestedTaskEndsItsWaitersToo(t *testing.T) {
 		assert.ErrorIs(t, c.run(t.Context(), s, nest(s, []composer{c}, 2, 1, acting(runtime.Goexit))), executor.ErrGoexit)
 		assert.EqualValues(t, 3, requireBalanced(t, s.Pool).Panicked)
 
-		assert.ErrorIs(t, c.run(t.Context(), s, nest(s, []composer{c}, 2, 3, acting(runtime.Goexit))), executor.ErrGoexit)
+		// The worker is idle now, so a Call from here would end the test's own goroutine.
+		assert.ErrorIs(t, viaGet.run(t.Context(), s, nest(s, []composer{c}, 3, 3, acting(runtime.Goexit))), executor.ErrGoexit)
 		advance(time.Second)
 		assert.Zero(t, requireBalanced(t, s.Pool).Queued, "siblings are not stranded")
 	})
@@ -287,8 +288,8 @@ func TestShutdownNowUnwindsNestedWaits(t *testing.T) {
 				return tree(wrap(t, ctx))
 			}))
 			advance(time.Second)
-			siblings := 3 // One waits at each level, but a limit keeps it from being accepted.
-			if c.name == viaLimitedGroup.name {
+			siblings := 3 // One waits at each level, unless it is submitted only after the first has ended.
+			if c.is(viaLimitedGroup, viaCall) {
 				siblings = 0
 			}
 			assert.Len(t, s.ShutdownNow(), siblings)

@@ -3,6 +3,7 @@ package tests
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -67,20 +68,25 @@ func TestSlowDroppedHookDoesNotHoldUpTheSubmitterThatWantedThePlace(t *testing.T
 	})
 }
 
-func TestWaitReturnsAtOnceForATaskWhoseContextHasEnded(t *testing.T) {
+func TestGetReturnsAtOnceForATaskWhoseContextHasEndedAndOtherWaitsPromptly(t *testing.T) {
 	each(t, oneWorkerPools, func(t *testing.T, kind poolKind) {
-		eachBubble(t, waiters, func(t *testing.T, start waiter) {
-			s, elapsed := kind.make(t), startClock()
-			own, _ := runningTask(t.Context(), t, s.Pool)
-			for _, waitCtx := range []context.Context{t.Context(), own} {
-				ctx, cancel := context.WithCancel(context.Background())
-				wait := start(ctx, s.Pool, acting(mustNotRun(t)))
-				cancel()
-				assert.Equal(t, context.Canceled, wait(waitCtx))
-			}
-			assert.Zero(t, elapsed())
-			assert.Zero(t, s.Stats().Queued)
-		})
+		for name, start := range waiters {
+			bubble(t, name, func(t *testing.T) {
+				s, limit := kind.make(t), promptly
+				if name == "Get" {
+					limit = 0
+				}
+				own, _ := runningTask(t.Context(), t, s.Pool)
+				for _, waitCtx := range []context.Context{t.Context(), own} {
+					ctx, cancel := context.WithCancel(context.Background())
+					wait, elapsed := start(ctx, s.Pool, acting(mustNotRun(t))), startClock()
+					cancel()
+					assert.Equal(t, context.Canceled, wait(waitCtx))
+					assert.LessOrEqual(t, elapsed(), limit)
+				}
+				assert.Zero(t, s.Stats().Queued)
+			})
+		}
 	})
 }
 
@@ -102,7 +108,7 @@ func TestASlowDroppedHookKeepsNoOtherTaskInItsPlace(t *testing.T) {
 			require.NoError(t, err)
 		}
 		go cancel()
-		synctest.Wait()
+		advance(promptly)
 		assert.Zero(t, p.Stats().Queued)
 	})
 }
@@ -122,7 +128,7 @@ func TestWaitingTaskWhoseContextEndsFreesItsPlace(t *testing.T) {
 		survivor := submit(t, p, returning(7))
 
 		cancel()
-		synctest.Wait()
+		advance(promptly)
 		assert.Equal(t, 2, fill(t, p))
 		assert.Equal(t, context.Canceled, settledErr(t, futures[0]))
 		assert.Equal(t, context.Canceled, settledErr(t, futures[2]))
@@ -164,7 +170,7 @@ func TestContextIsWatchedAgainAfterItsEarlierTasksHaveRun(t *testing.T) {
 		f, err := executor.Submit(ctx, p, calling(mustNotRun(t)))
 		require.NoError(t, err)
 		cancel()
-		synctest.Wait()
+		advance(promptly)
 		assert.Zero(t, p.Stats().Queued)
 		assert.Equal(t, context.Canceled, settledErr(t, f))
 	})
@@ -179,7 +185,7 @@ func TestFirstCancelledTaskWithoutAFutureIsReported(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			require.NoError(t, enqueue(ctx))
 			cancel()
-			synctest.Wait()
+			advance(promptly)
 		}
 
 		cancelWhileWaiting(func(ctx context.Context) error {
@@ -195,5 +201,97 @@ func TestFirstCancelledTaskWithoutAFutureIsReported(t *testing.T) {
 		assert.ErrorIs(t, errs.all()[0], context.Canceled)
 		assert.ErrorContains(t, errs.all()[0], "context.WithoutCancel")
 		assert.EqualValues(t, 4, p.Stats().Canceled)
+	})
+}
+
+// The context of a task is not watched until it has waited a little, and by then the task may have moved.
+func TestTaskIsDroppedPromptlyWhereverItWaits(t *testing.T) {
+	type start func(context.Context, *testing.T, action) *executor.Pool
+	eachBubble(t, map[string]start{
+		"held": func(ctx context.Context, t *testing.T, fn action) *executor.Pool {
+			p := newFixed(t, 1, ignoreErrors())
+			k := executor.NewKeyed[int](p, 2)
+			executeKeyed(t, k, 0, newGate(t).wait)
+			require.NoError(t, k.ExecuteContext(ctx, 0, ignoring(fn)))
+			return p
+		},
+		"delayed": func(ctx context.Context, t *testing.T, fn action) *executor.Pool {
+			s := newScheduler(t, 1)
+			require.NoError(t, errorOf(s.Schedule(ctx, time.Hour, fn)))
+			return s.Pool
+		},
+		"queued once it was due": func(ctx context.Context, t *testing.T, fn action) *executor.Pool {
+			s := newScheduler(t, 1)
+			occupy(t, s.Pool, 1)
+			require.NoError(t, errorOf(s.Schedule(ctx, time.Microsecond, fn)))
+			return s.Pool
+		},
+		"let in after it was blocked": func(ctx context.Context, t *testing.T, fn action) *executor.Pool {
+			p, _ := fullPool(t, boundedKinds[0], executor.Block, ignoreErrors())
+			go func() { assert.NoError(t, p.ExecuteContext(ctx, ignoring(fn))) }()
+			advance(time.Hour)
+			require.NoError(t, p.SetQueueCapacity(p.Stats().Queued+1))
+			return p
+		},
+		"promised to a worker in its set-up": func(ctx context.Context, t *testing.T, fn action) *executor.Pool {
+			ready := newGate(t)
+			p := newFixed(t, 1, withSetup(func(context.Context, int) error { ready.wait(); return nil }), ignoreErrors())
+			require.NoError(t, p.ExecuteContext(ctx, ignoring(fn)))
+			return p
+		},
+	}, func(t *testing.T, start start) {
+		ctx, cancel := context.WithCancel(t.Context())
+		p := start(ctx, t, acting(mustNotRun(t)))
+		synctest.Wait()
+		cancel()
+		advance(promptly)
+		assert.EqualValues(t, 1, p.Stats().Canceled)
+	})
+}
+
+func TestTaskThatStartsSoonIsNeverWatched(t *testing.T) {
+	eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {
+		p := newFixed(t, 1, kind.option(1))
+		ctx := &watchCounter{Context: within(t.Context(), t, time.Hour)}
+		for range 10 {
+			require.NoError(t, errorOf(submitAndGet(ctx, p, yielding(0, lasting(time.Second, nil)))))
+		}
+		assert.Zero(t, ctx.lookups.Load())
+		occupy(t, p, 1)
+		if _, err := executor.Submit(ctx, p, returning(0)); err == nil {
+			advance(promptly)
+			assert.NotZero(t, ctx.lookups.Load(), "a task that waits is watched")
+		}
+	})
+}
+
+// A watchCounter counts the lookups by which the context package attaches to a parent.
+type watchCounter struct {
+	context.Context
+	lookups atomic.Int32
+}
+
+func (c *watchCounter) Value(key any) any {
+	value := c.Context.Value(key)
+	if _, isContext := value.(context.Context); isContext {
+		c.lookups.Add(1)
+	}
+	return value
+}
+
+func TestSeveralGetsOfOneFutureAllReturn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := submit(t, newFixed(t, 1), yielding(7, lasting(time.Hour, nil)))
+		impatient := inBackground(func() error { return errorOf(f.Get(endingAfter(t, time.Second))) })
+		var patient []<-chan error
+		for range 3 {
+			synctest.Wait()
+			patient = append(patient, inBackground(func() error { return errorOf(f.Get(t.Context())) }))
+			advance(time.Second)
+		}
+		assert.Equal(t, context.DeadlineExceeded, <-impatient)
+		for _, result := range patient {
+			assert.NoError(t, <-result)
+		}
 	})
 }

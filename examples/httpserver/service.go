@@ -73,16 +73,10 @@ func (s *service) primes(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// offload runs the work on the pool. The context of a request ends when its client leaves:
+// offload runs the work within the pool's limit. The context of a request ends when its client leaves:
 // that takes a waiting task out of the queue, and tells a running one to stop.
 func (s *service) offload(ctx context.Context, below int) (int, error) {
-	future, err := executor.Submit(ctx, s.pool, func(ctx context.Context) (int, error) {
-		return s.count(ctx, below)
-	})
-	if err != nil {
-		return 0, err
-	}
-	return future.Get(ctx)
+	return executor.Call(ctx, s.pool, func(ctx context.Context) (int, error) { return s.count(ctx, below) })
 }
 
 func (s *service) stats(w http.ResponseWriter, _ *http.Request) {

@@ -3,6 +3,7 @@ package alarm
 
 import (
 	"math"
+	"sync/atomic"
 	"time"
 )
 
@@ -12,6 +13,7 @@ type Clock struct {
 	epoch time.Time
 	ring  func()
 	timer *time.Timer
+	relay *atomic.Pointer[func()] // The runtime may keep a stopped timer until its time, so that reaches ring through this.
 	armed bool
 	at    time.Duration
 }
@@ -30,7 +32,13 @@ func (c *Clock) Set(at time.Duration) {
 	}
 	c.armed, c.at = true, at
 	if c.timer == nil {
-		c.timer = time.AfterFunc(at-c.Now(), c.ring)
+		relay := new(atomic.Pointer[func()])
+		relay.Store(&c.ring)
+		c.relay, c.timer = relay, time.AfterFunc(at-c.Now(), func() {
+			if ring := relay.Load(); ring != nil {
+				(*ring)()
+			}
+		})
 	} else {
 		c.timer.Reset(at - c.Now())
 	}
@@ -43,6 +51,7 @@ func (c *Clock) Rang() { c.armed = false }
 func (c *Clock) Stop() {
 	if c.timer != nil {
 		c.timer.Stop()
+		c.relay.Store(nil)
 	}
 }
 

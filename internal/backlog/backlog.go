@@ -45,10 +45,11 @@ type Backlog struct {
 	fast  *fifo.Queue[task.Task] // This is the store's, if it has a fast path.
 	_     [64]byte
 
-	beside       [places]ordered.Tree[*task.Task]
-	arrivals     atomic.Uint64
-	barred       bool
-	offers, took uint64 // These count what entered and left the store under the lock.
+	beside         [places]ordered.Tree[*task.Task]
+	unwatched      unwatched
+	arrivals       atomic.Uint64
+	barred, fenced bool
+	offers, took   uint64 // These count what entered and left the store under the lock.
 }
 
 // Init gives b its queue.
@@ -75,11 +76,17 @@ func (b *Backlog) CloseFast() {
 	}
 }
 
-// Bar makes PollFast fail, even in a call that is under way, while the caller has a reason or a task waits beside the queue.
+// Bar makes PollFast fail, even in a call that is under way, while the caller has a reason or a task
+// beside the queue is next.
 func (b *Backlog) Bar(reason bool) {
-	if bar := reason || b.runnableBeside() > 0; bar != b.barred {
+	if bar := reason || b.Len(FirstTasks) > 0; bar != b.barred {
 		b.barred = bar
 		b.fast.Bar(bar)
+	}
+	if b.fenced || b.Len(Overflow) > 0 {
+		key, t := b.beside[Overflow].First()
+		b.fenced = t != nil
+		b.fast.Fence(b.fenced, uint64(key.Rank))
 	}
 }
 
@@ -98,7 +105,9 @@ func (b *Backlog) Offer(it Item) bool {
 	if !b.Store.offer(it) {
 		return false
 	}
-	b.offers++
+	if b.offers++; b.fast == nil {
+		b.unwatched.add(it.Task)
+	}
 	return true
 }
 
@@ -120,11 +129,12 @@ func (b *Backlog) Put(t *task.Task, place Place) {
 func (b *Backlog) insert(t *task.Task, place Place, key ordered.Key) {
 	t.Place, t.EditOrder().Key = place, key
 	b.beside[place].Insert(key, t)
+	b.unwatched.add(t)
 }
 
 // Remove reports whether t was in the backlog. If so, the caller owns it.
 func (b *Backlog) Remove(t *task.Task) bool {
-	if t.Place == Queue {
+	if b.unwatched.remove(t); t.Place == Queue {
 		return b.Store.remove(t)
 	}
 	b.beside[t.Place].Delete(t.Order().Key)
@@ -175,6 +185,7 @@ func (b *Backlog) Evict(newcomer *task.Task) Item { return b.counted(b.Store.evi
 func (b *Backlog) counted(it Item) Item {
 	if !it.None() {
 		b.took++
+		b.unwatched.remove(it.Task)
 	}
 	return it
 }
@@ -202,8 +213,8 @@ func (b *Backlog) Promote(now time.Duration, limit int, mayQueue bool) (promoted
 			}
 		}
 		// The queue has the fast path. But Shutdown must find a periodic run,
-		// and until the head is barred a worker could take this task before an earlier one in the overflow.
-		if !mayQueue || b.fast == nil || t.Kind() == task.Periodic || b.runnableBeside() > 0 && !b.barred || !b.Offer(Item{Task: t}) {
+		// and until the queue is fenced a worker could take this task before an earlier one in the overflow.
+		if !mayQueue || b.fast == nil || t.Kind() == task.Periodic || b.Len(Overflow) > 0 && !b.fenced || !b.Offer(Item{Task: t}) {
 			b.Put(t, Overflow)
 		}
 		t.Announce()

@@ -3,11 +3,13 @@
 package crew
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/list"
+	"github.com/executor/executor/internal/task"
 )
 
 // State is what a worker is doing.
@@ -26,8 +28,24 @@ const (
 	states
 )
 
+// A Seat is a goroutine that runs tasks: a worker's, or a guest's. ShutdownNow finds the running tasks through them.
+type Seat struct {
+	Node list.Node[Seat]
+	Task atomic.Pointer[task.Task] // This needs no lock, and stays until the task settles.
+}
+
+// Settle settles the seat's task, if it has one.
+func (s *Seat) Settle() {
+	if t := s.Task.Load(); t != nil {
+		s.Task.Store(nil)
+		jitter.Point()
+		t.Settle()
+	}
+}
+
 // A Member is a worker, as the crew sees it.
 type Member struct {
+	Seat
 	// Start is run on a new goroutine when the member is first woken.
 	Start func()
 
@@ -69,6 +87,9 @@ func (c *Crew) NotSetUp() int { return c.counts[Starting] + c.counts[Failing] }
 
 // LongestIdle returns the member that has been idle longest, or nil.
 func (c *Crew) LongestIdle() *Member { return c.idle.Front() }
+
+// LastIdle returns the member that went idle last, or nil.
+func (c *Crew) LastIdle() *Member { return c.idle.Back() }
 
 // Set puts m in a state that is not idle.
 func (c *Crew) Set(m *Member, state State) {

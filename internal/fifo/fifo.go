@@ -6,10 +6,11 @@
 // CAS on the head. Neither reads the other's word until it runs out of room or of entries.
 //
 // Everything rare takes the mutex: adding and leaving a segment, granting producers more room, and
-// removal. Remove leaves a tombstone and sets the head's frozen bit, which defeats the CAS of any
-// consumer under way and sends the others to the mutex until the head has passed the last tombstone.
+// removal. Whoever moves the head under the mutex sets its frozen bit meanwhile, which defeats the CAS of any
+// consumer under way. Remove leaves a tombstone, and a consumer that comes to one takes the mutex to pass it.
 // So an entry goes either to Poll or to Remove, and the length is exact under the mutex.
-// The barred bit likewise defeats TryPoll, which leaves the entries to those who call Poll.
+// The barred bit likewise defeats TryPoll, which leaves the entries to those who call Poll. A fence does so
+// only from some position on.
 // Letting consumers skip tombstones on their own was turned down: for a moment the entry would count
 // as gone twice, and a producer could exceed the capacity.
 //
@@ -30,7 +31,7 @@ import (
 // A word is a position, which wraps around, above eight bits of flags:
 //
 //	tail: | position: 56 | epoch: 7 | closed: 1 |
-//	head: | position: 56 | unused: 6 | barred: 1 | frozen: 1 |
+//	head: | position: 56 | unused: 4 | holed: 1 | fenced: 1 | barred: 1 | frozen: 1 |
 const (
 	flagBits = 8
 	step     = 1 << flagBits
@@ -41,6 +42,8 @@ const (
 	epochMask = flags &^ closed
 	frozen    = 1
 	barred    = 2
+	fenced    = 4
+	holed     = 8 // This says that there are tombstones.
 
 	// SegmentSize is the number of cells allocated at a time.
 	SegmentSize = 256
@@ -68,8 +71,7 @@ func (e Entry[R]) None() bool { return e.Func == nil && e.Record == nil }
 // Slot remembers where a record was put, for Remove.
 type Slot struct{ position atomic.Uint64 }
 
-// A cell is unwritten while record is nil. With the queue's marker there, it holds fn, or is a
-// tombstone if fn is nil.
+// A cell is unwritten while record is nil. With the queue's marker there, it holds fn.
 type cell[R any] struct {
 	fn     func()
 	record atomic.Pointer[R]
@@ -85,16 +87,17 @@ type cacheLine [128]byte
 
 // Queue is safe for concurrent use.
 type Queue[R any] struct {
-	marker   *R
-	capacity atomic.Int64
-	_        cacheLine
+	marker, tombstone *R
+	capacity          atomic.Int64
+	_                 cacheLine
 
 	tail    atomic.Uint64
 	limit   atomic.Uint64 // positions before this one have a cell and fit the capacity
 	tailSeg atomic.Pointer[segment[R]]
 	_       cacheLine
 
-	head    atomic.Uint64 // is on a tombstone only while mu is held
+	head    atomic.Uint64
+	fence   atomic.Uint64 // This position counts while the head is fenced.
 	headSeg atomic.Pointer[segment[R]]
 	_       cacheLine
 
@@ -102,14 +105,17 @@ type Queue[R any] struct {
 	segments []*segment[R] // from the head's to the tail's, without those between that hold only tombstones
 	dead     int64         // tombstones between head and tail
 	removed  uint64
+
+	scanned uint64 // Scan has seen every entry before this position, and alone uses it.
 }
 
 // New returns an empty queue. Its first position is start, which only tests have reason to make other than 0.
 func New[R any](capacity int, start uint64) *Queue[R] {
-	q := &Queue[R]{marker: new(R)}
+	q := &Queue[R]{marker: new(R), tombstone: new(R)}
 	if start <<= flagBits; start != 0 {
 		q.head.Store(start)
 		q.tail.Store(start)
+		q.scanned = start
 	}
 	q.SetCapacity(capacity)
 	return q
@@ -170,7 +176,7 @@ func (q *Queue[R]) extend() bool {
 	// The head is read last, so the queue was at least this long when the capacity was read.
 	tail, capacity := q.tail.Load(), q.capacity.Load()
 	jitter.Point()
-	if head := q.head.Load(); head&frozen == 0 && distance(head, tail) >= capacity {
+	if head := q.head.Load(); head&(frozen|holed) == 0 && distance(head, tail) >= capacity {
 		return false
 	}
 
@@ -214,22 +220,39 @@ func (q *Queue[R]) PollBefore(offered uint64) Entry[R] {
 }
 
 // TryPoll is Poll for a caller that holds no lock, and so may pause after a collision.
-// It takes nothing while the queue is barred.
-func (q *Queue[R]) TryPoll() Entry[R] { return q.poll(barred) }
+// It takes nothing while the queue is barred, and nothing from behind the fence.
+func (q *Queue[R]) TryPoll() Entry[R] { return q.poll(barred | fenced) }
 
 // Bar says whether TryPoll may take entries from now on, even in a call that is under way.
-func (q *Queue[R]) Bar(on bool) {
+func (q *Queue[R]) Bar(on bool) { q.setHeadFlag(barred, on) }
+
+// Fence is Bar for the entries that came after an earlier value of Offered. While it is on, it may only move back,
+// towards the tail.
+func (q *Queue[R]) Fence(on bool, offered uint64) {
 	if on {
-		q.head.Or(barred)
-	} else {
-		q.head.And(^uint64(barred))
+		q.fence.Store(offered << flagBits)
 	}
+	jitter.Point()
+	q.setHeadFlag(fenced, on)
+}
+
+func (q *Queue[R]) setHeadFlag(flag uint64, on bool) {
+	if on {
+		q.head.Or(flag)
+	} else {
+		q.head.And(^flag)
+	}
+}
+
+// stops reports whether any of the given flags of the head keeps a consumer from the entry at a position.
+func (q *Queue[R]) stops(flags, at uint64) bool {
+	return flags != 0 && (flags&barred != 0 || distance(at, q.fence.Load()) <= 0)
 }
 
 func (q *Queue[R]) poll(stopAt uint64) Entry[R] {
 	for lost := 0; ; lost++ {
 		head := q.head.Load()
-		if head&stopAt != 0 {
+		if q.stops(head&stopAt, head) {
 			return Entry[R]{}
 		}
 		jitter.Point()
@@ -256,7 +279,10 @@ func (q *Queue[R]) cellAt(head uint64) (*cell[R], *R) {
 		return nil, nil
 	}
 	c := &seg.cells[index(head)]
-	return c, c.record.Load()
+	if record := c.record.Load(); record != q.tombstone {
+		return c, record
+	}
+	return nil, nil
 }
 
 func (q *Queue[R]) pollSlow(stopAt uint64, admits func(position uint64) bool) Entry[R] {
@@ -268,7 +294,7 @@ func (q *Queue[R]) pollSlow(stopAt uint64, admits func(position uint64) bool) En
 	i, at, found := q.firstLocked()
 	head := q.head.Load()
 	jitter.Point()
-	if !found || head&stopAt != 0 || !admits(at) {
+	if !found || q.stops(head&stopAt, at) || !admits(at) {
 		return Entry[R]{}
 	}
 	c := &q.segments[i].cells[index(at)]
@@ -291,8 +317,7 @@ func (q *Queue[R]) firstLocked() (i int, at uint64, found bool) {
 			at = position(q.head.Load())
 		}
 		for ; at != seg.end && distance(at, before) > 0; at += step {
-			c := &seg.cells[index(at)]
-			if record := c.record.Load(); record != nil && (record != q.marker || c.fn != nil) {
+			if record := seg.cells[index(at)].record.Load(); record != nil && record != q.tombstone {
 				return i, at, true
 			}
 			jitter.Point()
@@ -325,9 +350,11 @@ func (q *Queue[R]) freeze() {
 func (q *Queue[R]) thaw() {
 	q.skipLocked()
 	jitter.Point()
-	if q.dead == 0 {
-		q.head.And(^uint64(frozen))
+	head := q.head.Load()
+	if hasHoles := q.dead > 0; hasHoles != (head&holed != 0) {
+		q.setHeadFlag(holed, hasHoles)
 	}
+	q.setHeadFlag(frozen, false)
 	q.mu.Unlock()
 }
 
@@ -343,7 +370,7 @@ func (q *Queue[R]) skipLocked() {
 			seg = q.dropFirstLocked()
 			head = seg.end - span // past any segments that were dropped
 			q.headSeg.Store(seg)
-		} else if c := &seg.cells[index(head)]; c.record.Load() == q.marker && c.fn == nil {
+		} else if seg.cells[index(head)].record.Load() == q.tombstone {
 			head += step
 		} else {
 			break
@@ -407,18 +434,53 @@ func (q *Queue[R]) isPast(at uint64) bool {
 
 // findLocked returns the segment and the cell that hold record at that position, or a nil cell.
 func (q *Queue[R]) findLocked(record *R, at uint64) (int, *cell[R]) {
-	i, found := slices.BinarySearchFunc(q.segments, at&^(span-1)+span, func(seg *segment[R], end uint64) int {
-		return cmp.Compare(distance(end, seg.end), 0)
-	})
+	i, found := q.segmentLocked(at)
 	if !found || q.isPast(at) || q.segments[i].cells[index(at)].record.Load() != record {
 		return 0, nil
 	}
 	return i, &q.segments[i].cells[index(at)]
 }
 
+// segmentLocked returns the index of the segment that has a position, or else of the next.
+func (q *Queue[R]) segmentLocked(at uint64) (i int, found bool) {
+	return slices.BinarySearchFunc(q.segments, at&^(span-1)+span, func(seg *segment[R], end uint64) int {
+		return cmp.Compare(distance(end, seg.end), 0)
+	})
+}
+
+// Scan calls visit with each record that has been written since the last call and is still there.
+// It may add some that it has visited before, or that have just left. Calls must not overlap.
+func (q *Queue[R]) Scan(visit func(*R)) {
+	at, end := q.scanned, position(q.tail.Load())
+	if head := position(q.head.Load()); distance(at, head) > 0 {
+		at = head
+	}
+	if q.scanned = end; distance(at, end) <= 0 {
+		return
+	}
+	q.mu.Lock()
+	first, _ := q.segmentLocked(at)
+	segments := slices.Clone(q.segments[first:])
+	q.mu.Unlock()
+	for _, seg := range segments {
+		if start := seg.end - span; distance(at, start) > 0 {
+			at = start
+		}
+		for ; at != seg.end && distance(at, end) > 0; at += step {
+			jitter.Point()
+			switch record := seg.cells[index(at)].record.Load(); {
+			case record == nil && q.scanned == end:
+				q.scanned = at // Its producer may have yet to write it.
+			case record != nil && record != q.marker && record != q.tombstone:
+				visit(record)
+			}
+		}
+	}
+}
+
 // buryLocked makes a tombstone of a cell of segment i, which holds no function. The head is frozen.
 func (q *Queue[R]) buryLocked(i int, c *cell[R]) {
-	c.record.Store(q.marker)
+	c.record.Store(q.tombstone)
 	q.dead++
 	q.segments[i].dead++
 	q.dropIfDeadLocked(i)
@@ -453,13 +515,14 @@ func (q *Queue[R]) Close() { q.tail.Or(closed) }
 // Empty reports whether the queue holds nothing, counting an entry that is still being written.
 func (q *Queue[R]) Empty() bool {
 	head := q.head.Load()
-	if head&frozen != 0 { // it may be on a tombstone until the mutex is released
+	var dead int64
+	if head&(frozen|holed) != 0 {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		head = q.head.Load()
+		head, dead = q.head.Load(), q.dead
 	}
 	jitter.Point()
-	return distance(head, q.tail.Load()) == 0
+	return distance(head, q.tail.Load()) == dead
 }
 
 // Ready reports whether there is an entry for Poll. It may be wrong about one that is being polled.

@@ -233,6 +233,53 @@ func TestBarStopsOnlyTryPoll(t *testing.T) {
 	drain(t, q, records[4])
 }
 
+func TestFenceStopsTryPollOnlyAtItsPosition(t *testing.T) {
+	q := New[record](10, SegmentSize-2)
+	records := fill(t, q, 3)
+	q.Fence(true, q.Offered())
+	records = append(records, fill(t, q, 3)...)
+	assert.True(t, remove(q, records[2]))
+	assert.Same(t, records[0], q.TryPoll().Record)
+	assert.Same(t, records[1], q.TryPoll().Record)
+	assert.True(t, q.TryPoll().None(), "past a tombstone")
+	assert.True(t, q.TryPoll().None())
+	assert.Same(t, records[3], poll(q))
+	q.Fence(false, 0)
+	assert.Same(t, records[4], q.TryPoll().Record)
+	drain(t, q, records[5])
+}
+
+func TestTombstonesAtTheHeadDoNotCount(t *testing.T) {
+	q := New[record](3, 0)
+	records := fill(t, q, 3)
+	removeAll(t, q, records[1:])
+	assert.Same(t, records[0], poll(q))
+	assert.True(t, q.Empty())
+	assert.False(t, q.Ready())
+	drain(t, q, fill(t, q, 3)...)
+}
+
+func TestScanVisitsEachRecordThatWaits(t *testing.T) {
+	q := New[record](10*SegmentSize, SegmentSize-2)
+	scan := func() (seen []*record) {
+		q.Scan(func(r *record) { seen = append(seen, r) })
+		return seen
+	}
+	records := fill(t, q, 3*SegmentSize)
+	require.True(t, q.Offer(Entry[record]{Func: func() {}}, nil))
+	assert.Same(t, records[0], poll(q))
+	removeAll(t, q, records[2:2*SegmentSize])
+	assert.True(t, slices.Equal(slices.Concat(records[1:2], records[2*SegmentSize:]), scan()))
+	assert.Empty(t, scan())
+
+	late, write := win(t, q)
+	behind := fill(t, q, 1)
+	assert.True(t, slices.Equal(behind, scan()))
+	write()
+	assert.True(t, slices.Contains(scan(), late))
+	assert.Empty(t, scan())
+}
+
 func TestFunctionsKeepTheirTurnAndHideFromPeek(t *testing.T) {
 	q := New[record](10, 0)
 	called := false

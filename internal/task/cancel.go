@@ -26,13 +26,16 @@ func (t *Task) dropAsGuest(err error) {
 
 // Cancel keeps t from starting, which it reports. If a worker has t already, t does run,
 // but its context ends and the work that it has submitted is cancelled.
-func (t *Task) Cancel() bool {
-	if t.Withdraw(context.Canceled) {
+func (t *Task) Cancel() bool { return t.CancelWith(context.Canceled) }
+
+// CancelWith is Cancel with the error for a task that it keeps from starting.
+func (t *Task) CancelWith(err error) bool {
+	if t.Withdraw(err) {
 		return true
 	}
 	jitter.Point()
 	if t.ClaimDetached() {
-		t.Refuse(context.Canceled)
+		t.Refuse(err)
 		return true
 	}
 	descendants := t.cancelKin(nil)

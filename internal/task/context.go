@@ -93,7 +93,11 @@ func (t *Task) live() *liveContext {
 			parent = context.WithoutCancel(parent) // It may have ended since, for another cause.
 		}
 		live := new(liveContext)
-		live.Context, live.cancel = context.WithCancelCause(Steady(parent))
+		if done := parent.Done(); done != nil {
+			live.parent = steadyContext{parent, done}
+			parent = &live.parent
+		}
+		live.Context, live.cancel = context.WithCancelCause(parent)
 		live.Done() // This gives it a channel of its own, by which resolve knows it.
 		jitter.Point()
 		if !t.makeLinks().live.CompareAndSwap(nil, live) {

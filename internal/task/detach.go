@@ -29,8 +29,8 @@ func (t *Task) Detach(err error, mayStayOpen bool) *Task {
 		t.DropAndSettle(err)
 		return &twin.Task
 	}
-	t.unwatch()
 	t.state.Or(detached | unclaimed)
+	t.unwatch()
 	t.owner.Host.Dropped(t, err)
 	return t
 }

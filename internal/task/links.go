@@ -17,14 +17,16 @@ type links struct {
 	cause     atomic.Pointer[error] // This says why the task was interrupted.
 	kin       atomic.Pointer[kin]
 
-	mu     sync.Mutex
-	done   chan struct{}
-	closed bool
+	mu        sync.Mutex
+	done      chan struct{}
+	closed    bool
+	inWatcher Membership
 }
 
 type liveContext struct {
 	context.Context
 	cancel context.CancelCauseFunc
+	parent steadyContext
 }
 
 func (t *Task) makeLinks() *links {

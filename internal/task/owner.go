@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -26,8 +27,6 @@ type Host interface {
 	Now() time.Duration
 	// Report calls the error handler.
 	Report(err error)
-	// Closed reports whether the pool has been shut down.
-	Closed() bool
 }
 
 // An Owner is the part of a pool that its tasks share.
@@ -39,13 +38,18 @@ type Owner struct {
 	hookExited error // This is the end of a task whose goroutine did not get past the hooks.
 	stopCause  atomic.Pointer[error]
 	toldOfLoss atomic.Bool
-	_          [64]byte // Every running task reads the fields above, and submitters write those below.
+	signals    *sync.Pool // A channel must stay within one bubble of testing/synctest, so each pool has its own.
+	_          [64]byte   // Every running task reads the fields above, and submitters write those below.
 	watchers   watchers
 }
 
 // Init readies o for use.
 func (o *Owner) Init(host Host, catcher *panics.Catcher) {
 	o.Host, o.catcher, o.hookExited = host, catcher, panics.Silence(catcher.Goexit)
+	o.signals = &sync.Pool{New: func() any {
+		signal := NewSignal()
+		return &signal
+	}}
 }
 
 // Stop ends the context of each task that has yet to return, as far as anybody who asks it can tell.

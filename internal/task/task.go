@@ -24,16 +24,16 @@ import (
 type Task struct {
 	state atomic.Uint32
 
-	Place     uint8     // This says where in the pool it waits. The pool's lock guards it.
-	watchedAt uint8     // This is its index in the row of watched.
-	Depth     uint16    // This counts the tasks beneath it that are waiting for it to return. It wraps around.
-	Slot      fifo.Slot // This is its position in a first-in, first-out queue.
+	Place uint8     // This says where in the pool it waits. The pool's lock guards it.
+	Depth uint16    // This counts the tasks beneath it that are waiting for it to return. It wraps around.
+	Slot  fifo.Slot // This is its position in a first-in, first-out queue.
 
 	owner   *Owner
 	ctx     context.Context // This is what it was submitted with, as resolve leaves it.
+	expiry  <-chan struct{} // This is the Done channel that ctx had in Enter.
 	body    Body
-	watched *row
 	site    *Site
+	sleeper atomic.Pointer[Signal] // This wakes one call of Await.
 	order   atomic.Pointer[Order]
 	links   atomic.Pointer[links]
 }
@@ -43,6 +43,7 @@ const (
 	doomed      uint32 = 1 << (kindBits + iota) // It must not start.
 	canceled                                    // The work that it submits is cancelled.
 	interrupted                                 // Its context has ended, for the cause in its links.
+	watched                                     // It has joined a watcher.
 	started                                     // Its owner has begun to run it.
 	lent                                        // A wait is using its place.
 	ended                                       // Its function has returned, or will never be called.
@@ -125,8 +126,9 @@ type Order struct {
 	Postpone func() time.Duration
 
 	// The pool's lock guards these.
-	Key     ordered.Key // This finds it in the tree that holds it.
-	Arrival uint64      // This finds it in a user's queue.
+	Key       ordered.Key // This finds it in the tree that holds it.
+	Arrival   uint64      // This finds it in a user's queue.
+	Unwatched int         // This finds it in the backlog's list of unwatched tasks, counting from 1.
 }
 
 var noOrder Order
@@ -216,18 +218,20 @@ func (t *Task) Doom() error {
 	if err := t.ctx.Err(); err != nil {
 		return err
 	}
-	if t.has(doomed) {
+	if t.doomedOrExpired() { // A context that is reused may have no error by now.
 		return context.Canceled
 	}
 	return nil
 }
 
+func (t *Task) doomedOrExpired() bool { return t.has(doomed) || t.expiry != nil && IsClosed(t.expiry) }
+
 // Enter surrounds admit, which gives t to its pool, with what every submission needs. If it returns an error, t has
-// ended and settled. Otherwise the end of t's context drops t from now on.
+// ended and settled.
 func (t *Task) Enter(admit func() error) error {
+	t.expiry = t.ctx.Done()
 	err := t.Doom()
 	if err == nil {
-		t.watch()
 		jitter.Point()
 		err = admit()
 	}
@@ -238,8 +242,8 @@ func (t *Task) Enter(admit func() error) error {
 	}
 	// A canceller that came while t was on its way did not find it, but it published its reason first.
 	jitter.Point()
-	if err := t.Doom(); err != nil {
-		t.Withdraw(err)
+	if t.doomedOrExpired() {
+		t.Withdraw(t.Doom())
 	}
 	return nil
 }
@@ -342,6 +346,9 @@ func (t *Task) neverStart() {
 func (t *Task) Settle() {
 	t.state.Or(settled)
 	jitter.Point()
+	if sleeper := t.sleeper.Load(); sleeper != nil {
+		sleeper.Notify(t)
+	}
 	if l := t.links.Load(); l != nil {
 		l.closeDone()
 		l.listeners.Notify(t)

@@ -62,16 +62,53 @@ func (w *Wait) Await(ctx context.Context) error {
 	return nil
 }
 
-// Sleep returns nil after a notice, or else why the wait must end.
+// Sleep returns nil when Over may have become true, or else why the wait must end.
 func (w *Wait) Sleep(ctx context.Context) error {
-	select {
-	case <-w.Signal:
-		return nil
-	case <-ctx.Done():
-		return ErrOf(ctx)
-	case <-w.Closed:
-		return ErrClosed
+	over, expiry := ctx.Done(), w.Task.unwatchedExpiry()
+	if expiry == over {
+		expiry = nil
 	}
+	// The usual cases have code of their own, since each channel in a select has its price.
+	switch {
+	case expiry != nil || w.Closed != nil:
+		select {
+		case <-w.Signal:
+		case <-expiry:
+			Watch(w.Task)
+		case <-over:
+			return ErrOf(ctx)
+		case <-w.Closed:
+			return ErrClosed
+		}
+	case over != nil:
+		select {
+		case <-w.Signal:
+		case <-over:
+			return ErrOf(ctx)
+		}
+	default:
+		<-w.Signal
+	}
+	return nil
+}
+
+// Await returns nil once t has settled, or ctx's error. It runs no task, and unless t has other waits, allocates nothing.
+func (t *Task) Await(ctx context.Context) error {
+	signal := t.owner.signals.Get().(*Signal)
+	defer t.owner.signals.Put(signal) // A notice that comes late only makes the next wait look once more.
+	if t.sleeper.CompareAndSwap(nil, signal) {
+		defer t.sleeper.Store(nil)
+	} else {
+		defer t.Listen(*signal).Cancel()
+	}
+	jitter.Point()
+	w := Wait{Signal: *signal, Task: t}
+	for !t.Settled() {
+		if err := w.Sleep(ctx); err != nil && !t.Settled() {
+			return err
+		}
+	}
+	return nil
 }
 
 // Receive waits until done is closed or ctx ends. If both have happened, done wins.

@@ -4,85 +4,119 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/shrinkmap"
 )
 
-// A watcher drops the waiting tasks whose contexts share one Done channel, when that closes. It lasts while
-// there are such tasks, or while it is the pool's latest: the next submission most likely needs it again.
+// WatchDelay is how long a task may wait before its pool watches its context. Watching costs more than all the rest
+// of a submission, and most tasks start sooner. Only tests change it.
+var WatchDelay = 4 * time.Millisecond
+
+// A watcher drops the waiting tasks whose contexts share one Done channel, when that closes.
+// It lasts while there are such tasks.
 type watcher struct {
 	done  <-chan struct{}
 	all   *watchers
 	index int // This is its place in all.open, whose lock guards it.
 	tasks Set
-
-	// The lock of tasks guards these.
-	stop   func() bool // This is nil once the watcher is closed.
-	latest bool
+	stop  func() bool // This is nil once the watcher is closed. The lock of tasks guards it.
 }
 
 type watchers struct {
-	latest atomic.Pointer[watcher]
-	open   atomic.Pointer[[]atomic.Pointer[watcher]] // The first count of these are set. They are written under mu.
-	count  atomic.Int64
+	open  atomic.Pointer[[]atomic.Pointer[watcher]] // The first count of these are set. They are written under mu.
+	count atomic.Int64
 
 	mu     sync.Mutex // This is taken after a watcher's lock.
 	byDone shrinkmap.Map[<-chan struct{}, *watcher]
 }
 
-func (t *Task) watch() {
-	if done := t.ctx.Done(); done != nil {
-		t.owner.watchers.add(t, done)
-		if t.owner.Host.Closed() { // The pool may have terminated, and then nobody else would close the watcher.
-			t.owner.Unwatch()
+// Expiry returns a channel that is closed when the context that t was submitted with ends, or nil if that never will.
+func (t *Task) Expiry() <-chan struct{} { return t.expiry }
+
+// unwatchedExpiry is Expiry while nobody else is sure to drop t when that closes, and otherwise nil. t may be nil.
+func (t *Task) unwatchedExpiry() <-chan struct{} {
+	if t == nil || t.has(watched|doomed|started|ended|detached) {
+		return nil
+	}
+	return t.expiry
+}
+
+// Watch makes the end of its context drop each task, for as long as that waits. Those whose contexts have ended
+// already are out of their places when it returns.
+func Watch(tasks ...*Task) {
+	var taken []*Task
+	for _, t := range tasks {
+		if t.unwatchedExpiry() == nil {
+			continue
+		}
+		if !IsClosed(t.expiry) {
+			t.watch()
+		}
+		if IsClosed(t.expiry) { // Its watcher may have fired before it joined.
+			taken = t.doomAndTake(taken)
 		}
 	}
+	dropLater(taken)
 }
 
-// unwatch is called by t's owner once t no longer waits.
-func (t *Task) unwatch() {
-	if row := t.watched; row != nil {
-		t.watched = nil
-		Membership{row, t.watchedAt}.End()
+// dropLater is dropTaken for a caller that has no business with the tasks' hooks.
+func dropLater(taken []*Task) {
+	if len(taken) > 0 {
+		go dropTaken(taken)
 	}
 }
 
-// Unwatch lets the latest watcher close like any other, so that no long-lived context keeps the pool alive.
-func (o *Owner) Unwatch() { o.watchers.latest.Swap(nil).setLatest(false) }
-
-func (ws *watchers) add(t *Task, done <-chan struct{}) {
-	if w := ws.latest.Load(); w != nil && w.done == done && w.join(t) {
-		return
-	}
-	ws.mu.Lock()
-	w := ws.byDone.Get(done)
-	ws.mu.Unlock()
-	if w == nil || !w.join(t) {
-		w = ws.start(t, done)
-	}
-	w.setLatest(true)
+func (t *Task) watch() {
+	t.makeLinks().swapWatcher(t.owner.watchers.add(t)).End() // Another call may have got there first.
 	jitter.Point()
-	if previous := ws.latest.Swap(w); previous != w {
-		previous.setLatest(false)
+	if t.state.Or(watched)&(started|ended|detached) != 0 {
+		t.unwatch()
 	}
 }
 
-// start makes a watcher for t. Submitters that race may each make one for a channel, which does no harm.
-func (ws *watchers) start(t *Task, done <-chan struct{}) *watcher {
-	w := &watcher{all: ws, done: done}
+// unwatch is called once t's state says that it no longer waits.
+func (t *Task) unwatch() {
+	if t.has(watched) {
+		t.links.Load().swapWatcher(Membership{}).End()
+	}
+}
+
+func (l *links) swapWatcher(m Membership) Membership {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	m, l.inWatcher = l.inWatcher, m
+	return m
+}
+
+func (ws *watchers) add(t *Task) Membership {
+	ws.mu.Lock()
+	w := ws.byDone.Get(t.expiry)
+	ws.mu.Unlock()
+	if w != nil {
+		jitter.Point()
+		if m, open := w.join(t); open {
+			return m
+		}
+	}
+	return ws.start(t)
+}
+
+// start makes a watcher for t. Callers that race may each make one for a channel, which does no harm.
+func (ws *watchers) start(t *Task) Membership {
+	w := &watcher{all: ws, done: t.expiry}
 	w.tasks.Emptied = w
 	w.tasks.mu.Lock()
 	defer w.tasks.mu.Unlock()
-	w.stop = context.AfterFunc(&steadyContext{t.ctx, done}, w.fire)
-	w.addLocked(t)
+	w.stop = context.AfterFunc(&steadyContext{t.ctx, w.done}, func() { dropTaken(w.takeTasks(nil)) })
 	ws.mu.Lock()
 	defer ws.mu.Unlock()
-	ws.byDone.Set(done, w)
+	ws.byDone.Set(w.done, w)
 	w.index = int(ws.count.Load())
 	ws.resizeLocked(w.index + 1)[w.index].Store(w)
 	ws.count.Add(1)
-	return w
+	return w.tasks.joinLocked(t)
 }
 
 func (ws *watchers) remove(w *watcher) {
@@ -121,12 +155,12 @@ func (ws *watchers) resizeLocked(n int) []atomic.Pointer[watcher] {
 // sweepLimit bounds the time that a full pool takes to refuse a task.
 const sweepLimit = 2048
 
-// Sweep frees the places of waiting tasks whose contexts have ended, ahead of their watchers, which run on goroutines
-// of their own. It looks at up to 2,048 distinct contexts. It reports false if no task was ever watched.
-func (o *Owner) Sweep() bool {
+// Sweep frees the places of watched tasks whose contexts have ended, ahead of their watchers, which run on goroutines
+// of their own. It looks at up to 2,048 distinct contexts.
+func (o *Owner) Sweep() {
 	current := o.watchers.open.Load()
 	if current == nil {
-		return false
+		return
 	}
 	var taken []*Task
 	// A watcher only ever moves towards the front, so going backwards misses none.
@@ -137,59 +171,36 @@ func (o *Owner) Sweep() bool {
 			taken = w.takeTasks(taken)
 		}
 	}
-	if len(taken) > 0 {
-		go dropTaken(taken) // Their hooks are not the caller's business.
-	}
-	return true
+	dropLater(taken)
 }
 
-func (w *watcher) join(t *Task) bool {
-	jitter.Point()
+func (w *watcher) join(t *Task) (m Membership, open bool) {
 	w.tasks.mu.Lock()
 	defer w.tasks.mu.Unlock()
-	if w.stop != nil {
-		w.addLocked(t)
+	if w.stop == nil {
+		return m, false
 	}
-	return w.stop != nil
-}
-
-func (w *watcher) addLocked(t *Task) {
-	m := w.tasks.joinLocked(t)
-	t.watched, t.watchedAt = m.row, m.index
-}
-
-func (w *watcher) setLatest(latest bool) {
-	if w == nil {
-		return
-	}
-	w.tasks.mu.Lock()
-	defer w.tasks.mu.Unlock()
-	if w.latest = latest; w.tasks.rows.Len() == 0 {
-		w.Notify(nil)
-	}
-}
-
-func (w *watcher) fire() {
-	w.setLatest(false)
-	jitter.Point()
-	dropTaken(w.takeTasks(nil))
+	return w.tasks.joinLocked(t), true
 }
 
 // takeTasks dooms the watcher's tasks, and appends to taken those that it could withdraw.
 func (w *watcher) takeTasks(taken []*Task) []*Task {
+	jitter.Point()
 	for _, t := range w.tasks.Snapshot() {
-		if t.state.Or(doomed); t.take() {
-			taken = append(taken, t)
-		}
+		taken = t.doomAndTake(taken)
 	}
 	return taken
 }
 
-// Notify closes a watcher that has no tasks, unless it is the latest. The lock of its tasks is held.
-func (w *watcher) Notify(*Task) {
-	if w.latest || w.stop == nil {
-		return
+func (t *Task) doomAndTake(taken []*Task) []*Task {
+	if t.state.Or(doomed); t.take() {
+		return append(taken, t)
 	}
+	return taken
+}
+
+// Notify closes the watcher as its last task leaves. The lock of its tasks is held.
+func (w *watcher) Notify(*Task) {
 	jitter.Point()
 	w.stop()
 	w.stop = nil

@@ -40,7 +40,6 @@ type Waiter[V any] struct {
 	node     list.Node[Waiter[V]]
 	wait     task.Wait
 	task     *task.Task
-	ended    <-chan struct{}
 	answer   error
 	resumes  bool // This says that it is the one for which the list has set resuming.
 	answered atomic.Bool
@@ -57,9 +56,7 @@ func (l *List[V]) Wait(t *task.Task, value V, await func(task.Wait) error) (err 
 		w = new(Waiter[V])
 		w.wait = task.Wait{Over: w.answered.Load, Signal: task.NewSignal(), Partial: true}
 	}
-	if w.task, w.Value = t, value; t != nil {
-		w.ended = t.Submitted().Done()
-	}
+	w.task, w.Value = t, value
 	l.join(w)
 	unwinding := true
 	defer func() {
@@ -102,7 +99,7 @@ func (l *List[V]) leave(w *Waiter[V], reason error) error {
 	}
 	t, err := w.task, w.answer
 	var none V
-	w.task, w.ended, w.Value, w.answer = nil, nil, none, nil
+	w.task, w.Value, w.answer = nil, none, nil
 	w.answered.Store(false)
 	l.spare.Store(w)
 	if err == context.Canceled && t != nil { //nolint:errorlint // This is Try's own answer.
@@ -140,7 +137,7 @@ func (l *List[V]) Serve(selective func() bool, admit func(V) error) (served bool
 func (l *List[V]) Try(w *Waiter[V], admit func(V) error) bool {
 	// This calls no method of the context, which is user code.
 	err := context.Canceled
-	if w.task == nil || w.task.Unstarted() && (w.ended == nil || !task.IsClosed(w.ended)) {
+	if w.task == nil || w.task.Unstarted() && !task.IsClosed(w.task.Expiry()) {
 		err = admit(w.Value)
 	}
 	if task.IsNoRoom(err) {

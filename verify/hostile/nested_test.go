@@ -55,7 +55,9 @@ func (r *rig) helperForks() []fork {
 	return []fork{r.forkInGroup(-1), r.forkInGroup(1), r.invokeAll, r.invokeAny, r.forkByMap}
 }
 
-func (r *rig) allForks() []fork { return append(r.helperForks(), r.forkAndGet, r.forkAndRange) }
+func (r *rig) allForks() []fork {
+	return append(r.helperForks(), r.forkAndGet, r.forkAndRange, r.forkByCall)
+}
 
 // twoOf picks the forks of a round, which are few so that none covers up for another.
 func (r *rig) twoOf(forks []fork) []fork {

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/executor/executor"
+	"github.com/executor/executor/internal/task"
 	"github.com/executor/executor/verify/internal/rounds"
 )
 
@@ -44,9 +45,14 @@ type rig struct {
 	before, after, dropped, terminated  atomic.Uint64 // calls of hooks
 	setUps, cleanUps, crashReports      atomic.Uint64
 
+	forkedByCall atomic.Bool // The function of a Call does not run once it has been handed back.
+
 	mu    sync.Mutex
 	loose []func() // of detached tasks
 }
+
+// With no delay, a pool's patrol races with the calls of each burst, and is over by the silence that follows.
+func init() { task.WatchDelay = 0 }
 
 // inRounds plays n rounds, each on a new pool in a bubble of its own, and closes the pool after each.
 func inRounds(t *testing.T, n int, newShape func(*rand.Rand) shape, round func(*rig)) {

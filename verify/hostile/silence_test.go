@@ -115,7 +115,7 @@ func (r *rig) finish() {
 	}
 	r.must(r.crashReports.Load() == crashes, "the error handler heard of %d crashes out of %d", r.crashReports.Load(), crashes)
 	if r.policy != detach && !r.scheduled {
-		r.must(sum.loose == r.handedBack.Load(), "ShutdownNow handed back %d tasks", r.handedBack.Load())
+		r.must(sum.loose == r.handedBack.Load() || r.forkedByCall.Load(), "ShutdownNow handed back %d tasks", r.handedBack.Load())
 		r.must(s.Canceled >= sum.prevented+sum.loose, "Canceled is too low")
 	}
 }

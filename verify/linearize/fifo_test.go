@@ -167,6 +167,8 @@ func (s *subject) do(c call) int {
 		return identify(q.TryPoll())
 	case bar:
 		q.Bar(c.argument == 1)
+	case fence:
+		q.Fence(c.argument == 1, (s.start+uint64(s.from.fenceAt))%positions)
 	case remove:
 		r := s.records[c.argument-1]
 		return truth(q.Remove(r, &r.slot))
@@ -206,13 +208,14 @@ func (s *subject) timed(client int, c call) porcupine.Operation {
 func (s *subject) plan() [][]call {
 	methods := []method{offer, offer, offer, poll, tryPoll}
 	for _, rarer := range [][]method{
-		{remove}, {remove, remove}, {setCapacity}, {setCapacity}, {bar, bar}, {pollBefore, pollBefore},
+		{remove}, {remove, remove}, {setCapacity}, {setCapacity}, {bar, bar}, {fence, tryPoll}, {pollBefore, pollBefore},
 		{offerEvenIfClosed}, {offerEvenIfClosed, closeQueue}, {holds}, {peek}, {ready}, {empty}, {length}, {offered, polled},
 	} {
 		if s.rng.IntN(3) == 0 {
 			methods = append(methods, rarer...)
 		}
 	}
+	s.from.fenceAt = max(0, s.from.offered-2+s.rng.IntN(4))
 	var known []int
 	for _, e := range s.from.entries {
 		known = append(known, e.id)
@@ -236,7 +239,7 @@ func (s *subject) plan() [][]call {
 			c.argument = rounds.Pick(s.rng, known...)
 		case c.method == pollBefore: // The position lies among those that the race is about.
 			c.argument = max(0, s.from.offered-2+s.rng.IntN(4+i/2))
-		case c.method == bar:
+		case c.method == bar || c.method == fence:
 			c.argument = s.rng.IntN(2)
 		case c.method == setCapacity:
 			c.argument = s.rng.IntN(len(s.from.entries) + 4)

@@ -18,6 +18,7 @@ const (
 	pollBefore        method = "PollBefore"
 	tryPoll           method = "TryPoll"
 	bar               method = "Bar"
+	fence             method = "Fence"
 	remove            method = "Remove"
 	holds             method = "Holds"
 	peek              method = "Peek"
@@ -53,10 +54,11 @@ type entry struct {
 }
 
 type state struct {
-	entries         []entry
-	offered, polled int
-	capacity        int
-	closed, barred  bool
+	entries                []entry
+	offered, polled        int
+	capacity               int
+	fenceAt                int // This is fixed for a round.
+	closed, barred, fenced bool
 }
 
 func truth(b bool) int {
@@ -103,7 +105,8 @@ func (s state) step(c call, result int) (bool, state) {
 		s.entries = slices.Clone(s.entries)
 		s.entries[i].published = true
 	case poll, pollBefore, tryPoll:
-		if !first.published || c.method == tryPoll && s.barred || c.method == pollBefore && first.position >= c.argument {
+		stopped := s.barred || s.fenced && first.position >= s.fenceAt
+		if !first.published || c.method == tryPoll && stopped || c.method == pollBefore && first.position >= c.argument {
 			return result == 0, s
 		}
 		s.entries = s.without(first.id)
@@ -131,6 +134,8 @@ func (s state) step(c call, result int) (bool, state) {
 		s.capacity = c.argument
 	case bar:
 		s.barred = c.argument == 1
+	case fence:
+		s.fenced = c.argument == 1
 	case closeQueue:
 		s.closed = true
 	}
@@ -139,7 +144,7 @@ func (s state) step(c call, result int) (bool, state) {
 
 func (s state) equal(to state) bool {
 	return s.offered == to.offered && s.polled == to.polled && s.capacity == to.capacity &&
-		s.closed == to.closed && s.barred == to.barred && slices.Equal(s.entries, to.entries)
+		s.closed == to.closed && s.barred == to.barred && s.fenced == to.fenced && slices.Equal(s.entries, to.entries)
 }
 
 func succeededInOffering(op porcupine.Operation) bool {

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
+
+	pooltask "github.com/executor/executor/internal/task"
 )
 
 func TestMain(m *testing.M) {
@@ -23,6 +25,8 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 	}
+	// The model knows one state after each step, and not the moments before the pool notices that a context has ended.
+	pooltask.WatchDelay = 0
 	goleak.VerifyTestMain(m)
 }
 

@@ -97,7 +97,7 @@ var lendingFaults = []fault{
 	{"depth/caller-runs-on-deep-stack", "reject.go", library("TestNoDepthOfCallerRunsOverflowsTheStack"),
 		"!stack.Deep()", "!stack.Deep() || true"},
 	{"depth/caller-runs-starts-afresh", "reject.go", library("TestNoMixOfWaitsAndCallerRunsOverflowsTheStack"),
-		"t.Depth = maxInlineDepth - 16;", "t.Depth = 0;"},
+		"t.Depth = submittersDepth;", "t.Depth = 0;"},
 	{"depth/block-never-unwinds", "reject.go", library("TestTaskThatResubmitsItselfUnderBlockUnwindsNowAndThen"),
 		"submitter.Depth == maxBlockedDepth", "false"},
 

@@ -7,7 +7,7 @@ var timeFaults = []fault{
 	{"timer/alarm-not-set-again", "ctl.go", hostile("TestDelayedTasksStartOnTime"),
 		"p.clock.Set(p.backlog.NextDue())", ""},
 	{"timer/queue-overtakes-overflow", "internal/backlog/backlog.go", hostile("TestDueTasksOfBothKindsKeepTheirOrder"),
-		"b.runnableBeside() > 0 && !b.barred", "false"},
+		"b.Len(Overflow) > 0 && !b.fenced", "false"},
 	{"timer/crowd-left-behind", "ctl.go", library("TestDueTasksAreLookedAtAFewAtATime"),
 		"if p.backlog.Len(backlog.Delayed) > 0 {", "if p.backlog.Len(backlog.Delayed) > 0 && !p.backlog.Overdue(p.lastRead) {"},
 	{"timer/crowd-promoted-at-once", "ctl.go", library("TestDueTasksAreLookedAtAFewAtATime"),
