@@ -86,6 +86,48 @@ func executeContext(t *trial, p *executor.Pool) {
 	t.produce(func(i int) { check(p.ExecuteContext(t.context(i), func(context.Context) { t.do(i) })) })
 }
 
+// without makes executor a peer of itself, for a shape that measures what something costs it.
+func without(c contender) contender {
+	c.name, c.role = "without", builtIn
+	return c
+}
+
+// draining times how long the workers take over a backlog. Before the clock starts, disturb is called
+// after every thousandth submission, and what it returns is called once the backlog is complete.
+func draining(disturb func(*executor.ScheduledPool) (later func())) contender {
+	return contender{name: us, role: ours, run: func(t *trial) {
+		s := must(executor.NewScheduled(t.workers))
+		release := t.holdWorkers(executeOn(s.Pool))
+		var pending []func()
+		t.produce(func(i int) {
+			if check(s.Execute(func() { t.do(i) })); i%1000 == 999 {
+				pending = append(pending, disturb(s))
+			}
+		})
+		for _, later := range pending {
+			later()
+		}
+		t.startClock()
+		release()
+		check(s.WaitIdle(t.shared))
+		t.stopClock()
+		check(s.Close())
+	}}
+}
+
+func leaveAlone(*executor.ScheduledPool) func() { return func() {} }
+
+func cancelAFuture(s *executor.ScheduledPool) func() {
+	f := must(executor.Submit(context.Background(), s.Pool, func(context.Context) (int, error) { panic("it was cancelled") }))
+	return func() { f.Cancel() }
+}
+
+// startAJob leaves a run that is due behind the tasks so far.
+func startAJob(s *executor.ScheduledPool) func() {
+	must(s.ScheduleAtFixedRate(context.Background(), 0, time.Hour, func(context.Context) error { return nil }))
+	return func() {}
+}
+
 // weighQueue records the bytes that waiting tasks take, their closures aside.
 func weighQueue(t *trial, p *executor.Pool) {
 	defer t.holdWorkers(executeOn(p))()

@@ -71,7 +71,7 @@ func allRows(suites []suite) (rows []*row) {
 }
 
 func newRow(name string, tasks, producers, workers int, contenders ...contender) *row {
-	s := shape{tasks: tasks, producers: producers, workers: workers, capacity: executor.Unbounded, pools: 1, oneIn: 1}
+	s := shape{tasks: tasks, producers: producers, workers: workers, capacity: executor.Unbounded, pools: 1, oneIn: 1, fanOut: 1}
 	return &row{shape: s, name: name, contenders: contenders}
 }
 
@@ -84,6 +84,7 @@ func (r *row) sleeping(d time.Duration) *row        { r.sleep = d; return r }
 func (r *row) onlyOneIn(n int) *row                 { r.oneIn = n; return r }
 func (r *row) paced(n int, tick time.Duration) *row { r.burst, r.tick = n, tick; return r }
 func (r *row) using(c contextUse) *row              { r.contexts = c; return r }
+func (r *row) fanningOut(n int) *row                { r.fanOut = n; return r }
 func (r *row) withLevels(n int) *row                { r.levels = n; return r }
 func (r *row) withWindow(n int) *row                { r.window = n; return r }
 func (r *row) atMost(rounds int) *row               { r.maxRounds = rounds; return r }
@@ -120,6 +121,24 @@ func catalogue() []suite {
 		add("short tasks", 8, untilDone, newRow("", 500*k, 8, 8).bounded(1024))
 		add("tasks that sleep 1 ms", 8, untilDone, newRow("", 256, 1, 256).sleeping(ms))
 	}
+	requests := func(tasks, fanOut int, contenders ...contender) (rows []*row) {
+		for _, clients := range []int{1, 14, 200} {
+			rows = append(rows,
+				newRow("cancellable", tasks, clients, 8, contenders...).using(contextPerRequest).fanningOut(fanOut),
+				newRow("with a deadline", tasks, clients, 8, contenders...).using(deadlinePerRequest).fanningOut(fanOut))
+		}
+		return rows
+	}
+	longer := func(contenders ...contender) []*row {
+		return []*row{
+			newRow("tasks of 1 µs", 50*k, 14, 8, contenders...).using(contextPerRequest).computing(µs),
+			newRow("tasks of 100 µs", k, 14, 8, contenders...).using(contextPerRequest).computing(100 * µs),
+		}
+	}
+	submitters := []contender{onPool(fixed(), submitAndGet), channelWithReply, pondWithResult}
+	callers := []contender{onPool(fixed(), call), channelWithReply, aroundSemaphore}
+	fanners := []contender{onPool(fixed(), smallGroups), smallErrgroups}
+	loopers := []contender{onPool(fixed(), forLoop), concLoop, chunkedByHand}
 	variant := func(name string, newPool constructor, use func(*trial, *executor.Pool)) *row {
 		return newRow(name, 300*k, 1, 8, onPool(newPool, use), channelPool, pondPool)
 	}
@@ -132,6 +151,31 @@ func catalogue() []suite {
 	return []suite{
 		{name: "execute", about: "Short tasks. `Block` is a bounded queue whose submitters wait; peers that cannot make them wait are left out.",
 			redrawn: true, rows: slices.Concat(unbounded, bounded)},
+		{name: "submit", about: "`Submit` and `Get` with a new context for each request, against a channel pool with a reply channel. All honour the context.",
+			rows: slices.Concat(requests(50*k, 1, submitters...), longer(submitters...))},
+		{name: "call", about: "The same requests through `Call`, and with `x/sync/semaphore` around the function.",
+			rows: slices.Concat(requests(100*k, 1, callers...), longer(callers...))},
+		{name: "fan", about: "A `Group` for each request, against `errgroup.WithContext`. Each task selects on its context.",
+			rows: slices.Concat(requests(50*k, 2, fanners...), requests(50*k, 10, fanners...))},
+		{name: "metrics", about: "Requests with the Prometheus adapter attached, against the same without it.", rows: []*row{
+			newRow("Submit and Get", 50*k, 1, 8, measured(submitAndGet)...).using(contextPerRequest),
+			newRow("Submit and Get", 50*k, 200, 8, measured(submitAndGet)...).using(contextPerRequest),
+			newRow("Call", 100*k, 1, 8, measured(call)...).using(contextPerRequest),
+			newRow("Call", 100*k, 200, 8, measured(call)...).using(contextPerRequest),
+		}},
+		{name: "drain", about: "Working off a backlog of `Execute`, against the same without the entries that are mixed into it.", rows: []*row{
+			newRow("a cancelled future in 1000", 500*k, 1, cores, draining(cancelAFuture), without(draining(leaveAlone))),
+			newRow("a periodic run in 1000", 500*k, 1, cores, draining(startAJob), without(draining(leaveAlone))),
+		}},
+		{name: "for", about: "`For` over floats, against `conc/iter` and a loop with one chunk for each worker.", rows: []*row{
+			newRow("a square root", 10*million, 1, cores, loopers...),
+			newRow("a square root, few", 10*k, 1, cores, loopers...),
+			newRow("1 µs", 100*k, 1, cores, loopers...).computing(µs),
+			newRow("100 µs", k, 1, cores, loopers...).computing(100 * µs),
+			newRow("1 ms in 1000 short", 100*k, 1, cores, loopers...).computing(ms).onlyOneIn(k),
+			newRow("sleeping 1 ms", 2*k, 1, 64, loopers...).sleeping(ms),
+			newRow("sleeping 1 ms in 100 short", 100*k, 1, 64, loopers...).sleeping(ms).onlyOneIn(100),
+		}},
 		{name: "work", about: "Tasks that compute. The loops do the same work with no pool.", rows: []*row{
 			newRow("1 µs", 100*k, 1, cores, withLoops...).computing(µs),
 			newRow("100 µs", k, 1, cores, withLoops...).computing(100 * µs),
@@ -243,6 +287,9 @@ func (p plan) suites() []suite {
 			}
 			if r.capacity != executor.Unbounded {
 				r.name += fmt.Sprint(", capacity ", r.capacity)
+			}
+			if r.fanOut > 1 {
+				r.name += fmt.Sprint(", groups of ", r.fanOut)
 			}
 			if r.window > 0 {
 				r.name += fmt.Sprint(", window ", r.window)

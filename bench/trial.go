@@ -29,6 +29,7 @@ type shape struct {
 	tick  time.Duration
 
 	contexts contextUse
+	fanOut   int  // tasks for each request
 	levels   int  // of priority
 	window   int  // of Map
 	weigh    bool // record the heap that is still held when the work is over
@@ -40,6 +41,8 @@ const (
 	background contextUse = iota
 	sharedContext
 	contextPerTask
+	contextPerRequest
+	deadlinePerRequest
 )
 
 // A figure is something measured. All but the waits and the peak are per task.
