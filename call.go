@@ -47,7 +47,7 @@ func (p *Pool) runInFreePlace(t *task.Task) bool {
 func (p *Pool) takePlace(t *task.Task) *crew.Member {
 	p.mu.Lock()
 	defer p.unlock()
-	if p.crew.Idle() == 0 {
+	if p.crew.Idle() == 0 || p.permits.Mislaid() {
 		p.revokePermitsLocked()
 	}
 	m := p.crew.LastIdle()

@@ -155,7 +155,7 @@ func (t *callTask[T]) OnDetach(mayStayOpen bool) func(context.Context) error {
 	if mayStayOpen {
 		return nil
 	}
-	return func(context.Context) error { return nil }
+	return doNothing
 }
 
 // InvokeAll runs every function on p and returns a settled future for each, in input order. A failure

@@ -55,13 +55,11 @@ func (g *Group) Go(ctx context.Context, fn func(context.Context) error, opts ...
 		g.gate.Abort(err)
 		return
 	}
-	g.add(ctx, fn, opts)
+	g.add(newTask(ctx, g.pool, task.Subtask, member{fn: fn}, opts))
 }
 
-func (g *Group) add(ctx context.Context, fn func(context.Context) error, opts []TaskOption) *task.Task {
-	m := newTask(ctx, g.pool, task.Subtask, member{fn: fn}, opts)
+func (g *Group) add(m *member) {
 	_ = g.gate.Submit(&m.Ticket, struct{}{}) // OnEnd has the error.
-	return &m.Task
 }
 
 func (m *member) Call(ctx context.Context) error            { return m.fn(ctx) }
@@ -94,9 +92,14 @@ func (g *Group) Wait(ctx context.Context) error {
 	}
 	if err := g.gate.Await(ctx); err != nil {
 		g.gate.Abort(err)
-		_ = g.gate.Await(context.WithoutCancel(ctx)) // This cannot fail.
+		g.join(ctx)
 	}
 	return g.gate.Failure()
+}
+
+// join waits for the members that are left, whatever becomes of ctx.
+func (g *Group) join(ctx context.Context) {
+	_ = g.gate.Await(context.WithoutCancel(ctx)) // This cannot fail.
 }
 
 // For calls fn on p once for each i from 0 up to n, in no set order. It picks its own chunks, so the body may take
@@ -104,6 +107,7 @@ func (g *Group) Wait(ctx context.Context) error {
 // take their turns, and waits for room whatever the policy. Hooks and [Stats] see a task for each turn, not for each i.
 //
 // The first error or panic, or the end of ctx, stops the rest, and is returned once no call of fn is running.
+// So does [ErrDiscarded], if [DiscardOldest] drops a turn. A turn that [Pool.ShutdownNow] hands back cannot be run.
 // A task of the same pool should pass its own context, as for [Future.Get], and can then call For during shutdown too.
 func For(ctx context.Context, p *Pool, n int, fn func(ctx context.Context, i int) error) error {
 	switch err := p.check(ctx, fn != nil); {
@@ -116,6 +120,7 @@ func For(ctx context.Context, p *Pool, n int, fn func(ctx context.Context, i int
 	}
 	l := &loop{group: NewGroup(p)}
 	l.Init(l, n, fn)
+	defer l.group.join(ctx) // A call that runs here may end the goroutine.
 	defer l.Stop()
 	l.Recruit(ctx)
 	err := l.group.Wait(ctx)
@@ -132,5 +137,17 @@ type loop struct {
 	group *Group
 }
 
-func (l *loop) Recruit(ctx context.Context) *task.Task { return l.group.add(ctx, l.Run, nil) }
-func (l *loop) Join(ctx context.Context, t *task.Task) { join(ctx, t) }
+func (l *loop) Recruit(ctx context.Context) *task.Task {
+	r := newTask(ctx, l.group.pool, task.Subtask, runner{member{fn: l.Run}}, nil)
+	l.group.add(&r.member)
+	return &r.Task
+}
+
+func (l *loop) Hurry(ctx context.Context, t *task.Task) { hurry(ctx, t) }
+
+type runner struct{ member }
+
+// OnDetach gives nobody the loop's body, since For would not wait for those calls.
+func (r *runner) OnDetach(bool) func(context.Context) error { return doNothing }
+
+func doNothing(context.Context) error { return nil }

@@ -114,7 +114,7 @@ func (p *Pool) executeSlow(it item, mode task.Mode) error {
 	switch {
 	case !task.IsNoRoom(err) || mode == task.Try:
 		return err
-	case mode == task.WaitForRoom:
+	case mode == task.WaitForRoom || p.State() != StateRunning: // The policy is not asked after shutdown.
 		return p.waitForRoom(it, nil)
 	}
 	return p.reject(it)

@@ -111,6 +111,18 @@ func join(ctx context.Context, t *task.Task) {
 	}
 }
 
+// hurry runs t out of turn in the place of the running task of ctx, unless a worker has it.
+// It is for a task that has nothing left to do.
+func hurry(ctx context.Context, t *task.Task) {
+	l := lending{pool: poolOf(t), ctx: ctx, lender: task.Of(ctx)}
+	if l.lender.Borrow() {
+		defer l.lender.GiveBack()
+		l.site = l.lender.SharedSite()
+		l.pool.lock()
+		l.runInlineAndUnlock(t)
+	}
+}
+
 // awaitAny is await for a wait of any shape. It can run the wanted tasks of the pool of sample, which may be nil.
 func awaitAny(ctx context.Context, w task.Wait, sample *task.Task) error {
 	if sample == nil {

@@ -233,6 +233,19 @@ func TestRunningTaskCanCallDuringShutdown(t *testing.T) {
 	})
 }
 
+func TestCallDuringShutdownDoesNotMeetThePolicy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newPool(t, 1, 1, withBound(1))
+		f := submit(t, p, func(ctx context.Context) (int, error) {
+			time.Sleep(time.Second)
+			return executor.Call(ctx, p, returning(7))
+		})
+		require.Equal(t, 1, fill(t, p))
+		require.NoError(t, p.Close())
+		assert.Equal(t, 7, valueOf(t, f))
+	})
+}
+
 func TestCloseWaitsForACall(t *testing.T) {
 	eachBubble(t, callSites, func(t *testing.T, newPool callSite) {
 		p, elapsed := newPool(t), startClock()
@@ -266,6 +279,19 @@ func TestWorkerRetiresAfterTheLastCallThatHadItsPlace(t *testing.T) {
 			require.NoError(t, viaCall.run(t.Context(), asScheduler(p), lasting(takes, nil)))
 			assertRetirement(t, p, time.Minute, 1, 0)
 		})
+	})
+}
+
+func TestOccasionalCallsKeepOneWorkerAlive(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := grownPool(t, 0, 8, executor.WithKeepAlive(10*time.Second))
+		for range 25 {
+			require.NoError(t, errorOf(executor.Call(t.Context(), p, returning(0))))
+			advance(time.Second)
+			runtime.GC()
+			runtime.GC() // Two collections make the next call look for a place afresh.
+		}
+		assert.Equal(t, 1, p.Stats().Workers)
 	})
 }
 

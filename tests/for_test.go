@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"runtime"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -200,5 +201,65 @@ func TestWorkThatForSubmitsOutlivesIt(t *testing.T) {
 		}))
 		requireBalanced(t, other)
 		assert.Equal(t, []error{nil, nil, nil}, results.all())
+	})
+}
+
+func TestForDoesNotWaitForAWorkerThatItNoLongerNeeds(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ready := newGate(t)
+		p := newFixed(t, 2, withSetup(func(_ context.Context, id int) error {
+			if id > 0 {
+				ready.wait()
+			}
+			return nil
+		}))
+		assert.NoError(t, returned(t, inBackground(func() error { return executor.For(t.Context(), p, 10, eachIndex(succeed)) })))
+	})
+}
+
+func TestForThatHasLostItsWorkersLeavesRoomInTheQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 16)
+		loop := inBackground(func() error { return executor.For(t.Context(), p, 1000, eachIndex(lasting(time.Second, nil))) })
+		advance(time.Second / 2)
+		require.NoError(t, p.Resize(1, 1))
+		advance(time.Minute)
+		assert.Equal(t, 1, p.Stats().Queued)
+		assert.NoError(t, <-loop)
+	})
+}
+
+func TestTurnOfForThatIsHandedBackCallsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 1)
+		var calls atomic.Int32
+		loop := inBackground(func() error {
+			return executor.For(t.Context(), p, 10, sleepingIf(func(int) bool { return calls.Add(1) == 1 }))
+		})
+		synctest.Wait()
+		turns := p.ShutdownNow()
+		require.Len(t, turns, 1)
+		turns[0].Detach()()
+		assert.ErrorIs(t, <-loop, executor.ErrStopped)
+		assert.EqualValues(t, 1, calls.Load())
+	})
+}
+
+func TestGoexitOnTheCallerOfForWaitsForTheOtherCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, elapsed := newFixed(t, 2, ignoreErrors()), startClock()
+		f := submit(t, p, func(ctx context.Context) (int, error) {
+			defer func() { assert.Equal(t, time.Second, elapsed()) }()
+			caller := goroutineID()
+			return 0, executor.For(ctx, p, 2, func(context.Context, int) error {
+				if goroutineID() == caller {
+					time.Sleep(time.Millisecond)
+					runtime.Goexit()
+				}
+				time.Sleep(time.Second)
+				return nil
+			})
+		})
+		assert.ErrorIs(t, errorOf(f.Get(t.Context())), executor.ErrGoexit)
 	})
 }

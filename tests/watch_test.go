@@ -295,3 +295,85 @@ func TestSeveralGetsOfOneFutureAllReturn(t *testing.T) {
 		}
 	})
 }
+
+// A trappedContext calls a function in Err and Value, once it has one.
+type trappedContext struct {
+	context.Context
+	inErr, inValue atomic.Pointer[func()]
+}
+
+func spring(trap *atomic.Pointer[func()]) {
+	if fn := trap.Swap(nil); fn != nil {
+		(*fn)()
+	}
+}
+
+func (c *trappedContext) Err() error        { spring(&c.inErr); return c.Context.Err() }
+func (c *trappedContext) Value(key any) any { spring(&c.inValue); return c.Context.Value(key) }
+
+func TestNothingIsRefusedForAPlaceThatACancellerHasYetToFree(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, stalled := newPool(t, 1, 1, withBound(1)), newGate(t)
+		g, running := executor.NewGroup(p), &trappedContext{Context: t.Context()}
+		g.Go(running, acting(newGate(t).wait))
+		ctx, cancel := context.WithCancel(t.Context())
+		g.Go(ctx, acting(mustNotRun(t)))
+		synctest.Wait()
+		stall := stalled.wait
+		running.inErr.Store(&stall)
+		go g.SetLimit(0) // This fails the group, and stalls at its running member.
+		synctest.Wait()
+		require.EqualValues(t, 1, stalled.arrived.Load())
+		cancel()
+		assert.NoError(t, p.Execute(noop))
+	})
+}
+
+func TestSlowDroppedHookHoldsUpNoTaskOfAnotherContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hook := newGate(t)
+		p := newFixed(t, 1, executor.WithHooks(executor.Hooks{Dropped: func(executor.TaskInfo) { hook.wait() }}))
+		occupy(t, p, 1)
+		for range 3 {
+			ctx, cancel := context.WithCancel(t.Context())
+			require.NoError(t, errorOf(executor.Submit(ctx, p, calling(mustNotRun(t)))))
+			cancel()
+		}
+		advance(promptly)
+		assert.EqualValues(t, 3, hook.arrived.Load())
+	})
+}
+
+func TestContextThatPanicsWhenWatchedLosesNoOtherTask(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, _ := saturatedPool(t, executor.Abort, withBound(3))
+		ctx, cancel := context.WithCancel(t.Context())
+		broken, crash := &trappedContext{Context: t.Context()}, explode
+		var futures []*executor.Future[int]
+		for _, ctx := range []context.Context{ctx, broken, ctx} {
+			f, err := executor.Submit(ctx, p, returning(0))
+			require.NoError(t, err)
+			futures = append(futures, f)
+		}
+		cancel()
+		broken.inValue.Store(&crash)
+		assert.Panics(t, func() { _ = p.Execute(noop) })
+		synctest.Wait()
+		assert.Equal(t, context.Canceled, settledErr(t, futures[0]))
+		assert.Equal(t, context.Canceled, settledErr(t, futures[2]))
+	})
+}
+
+func TestNothingStaysOfWatchedTasksThatFellDueTogether(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, growth := newScheduler(t, 1, executor.WithPolicy(executor.CallerRuns)), heapGrowth()
+		busy := occupy(t, s.Pool, 1)
+		for range bulk(200_000) {
+			require.NoError(t, errorOf(s.Schedule(t.Context(), time.Second, succeed)))
+		}
+		advance(time.Minute)
+		busy.open()
+		advance(time.Minute)
+		assert.Less(t, growth(), int64(flat))
+	})
+}

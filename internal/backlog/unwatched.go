@@ -6,7 +6,7 @@ import "github.com/executor/executor/internal/task"
 type unwatched []*task.Task
 
 func (u *unwatched) add(t *task.Task) {
-	if t != nil && t.Expiry() != nil {
+	if t.Unwatched() {
 		*u = append(*u, t)
 		t.EditOrder().Unwatched = len(*u)
 	}
@@ -23,7 +23,7 @@ func (u *unwatched) remove(t *task.Task) {
 	*u = tasks[:len(tasks)-1]
 }
 
-// TakeUnwatched returns the waiting tasks whose contexts can end, and that have come since the last call.
+// TakeUnwatched returns the waiting tasks that have come since the last call and need watching.
 // It leaves out those in a queue with a fast path, for which there is ScanUnwatched.
 func (b *Backlog) TakeUnwatched() []*task.Task {
 	tasks := b.unwatched
@@ -38,7 +38,7 @@ func (b *Backlog) TakeUnwatched() []*task.Task {
 func (b *Backlog) ScanUnwatched() (tasks []*task.Task) {
 	if b.fast != nil {
 		b.fast.Scan(func(t *task.Task) {
-			if t.Expiry() != nil {
+			if t.Unwatched() {
 				tasks = append(tasks, t)
 			}
 		})

@@ -7,6 +7,7 @@
 //
 // While indexes are unclaimed, at least one runner waits for a worker, and starts as soon as the pool has one.
 // A runner ends after a short turn and leaves a successor at the back of the queue, so that other tasks get theirs.
+// It leaves none if as many wait as are running, so a loop that has lost its workers does not fill the queue.
 package chunks
 
 import (
@@ -50,8 +51,8 @@ type Loop struct {
 type Pool interface {
 	// Recruit submits a task that calls Run, without waiting for room.
 	Recruit(ctx context.Context) *task.Task
-	// Join returns once t has settled, and runs it if no worker is free.
-	Join(ctx context.Context, t *task.Task)
+	// Hurry runs t on the calling goroutine, unless a worker has it.
+	Hurry(ctx context.Context, t *task.Task)
 }
 
 // A span is the indexes from one up to, and not including, another.
@@ -76,9 +77,9 @@ func (l *Loop) Run(ctx context.Context) error {
 	}()
 	err := l.takeTurn(ctx)
 	if failed = err != nil; !failed {
-		// The loop must not wait for idle runners to reach the head of a long queue.
+		// The loop must not wait for idle runners to reach the head of a long queue, or for a worker's set-up.
 		for _, t := range l.leave() {
-			l.pool.Join(ctx, t)
+			l.pool.Hurry(ctx, t)
 		}
 	}
 	return err
@@ -150,7 +151,7 @@ func (l *Loop) claim(rest span, size int) (chunk span, epoch uint32, recruit boo
 		l.setTimerLocked()
 	}
 	l.unclaimed -= length
-	if recruit = l.unclaimed > 0 && (l.waiting == 0 || size == 0); recruit {
+	if recruit = l.unclaimed > 0 && (l.waiting == 0 || size == 0 && l.waiting < l.running); recruit {
 		l.waiting++
 	}
 	return chunk, l.epoch.Load(), recruit

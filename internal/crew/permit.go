@@ -36,6 +36,7 @@ type Permits struct {
 	nearby *sync.Pool // This may lose permits, and may hold revoked ones.
 	_      [64]byte
 	issued []*Permit
+	latest time.Duration // This is when the last was issued.
 }
 
 // Init readies ps for use.
@@ -44,11 +45,15 @@ func (ps *Permits) Init(clock *alarm.Clock) { ps.clock, ps.nearby = clock, new(s
 // Any reports whether any permit has yet to be revoked.
 func (ps *Permits) Any() bool { return len(ps.issued) > 0 }
 
+// Mislaid reports whether a caller that found no permit should suspect that some lie unused, rather than that it is
+// part of a burst. Were each occasional caller to take another worker, none would reach its keep-alive.
+func (ps *Permits) Mislaid() bool { return ps.Any() && ps.clock.Now()-ps.latest > time.Millisecond }
+
 // Issue returns a permit for m, which is Busy and asleep. The caller offers it once the lock is released.
 // Unless m may retire, it will count as idle only from when the permit is revoked.
 func (ps *Permits) Issue(m *Member, now time.Duration, mayRetire bool) *Permit {
 	p := &Permit{Member: m, idleSince: now, timed: mayRetire}
-	ps.issued = append(ps.issued, p)
+	ps.issued, ps.latest = append(ps.issued, p), now
 	return p
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/panics"
 	"github.com/executor/executor/internal/shrinkmap"
 )
 
@@ -35,9 +36,15 @@ type watchers struct {
 // Expiry returns a channel that is closed when the context that t was submitted with ends, or nil if that never will.
 func (t *Task) Expiry() <-chan struct{} { return t.expiry }
 
+// Unwatched reports whether t, which may be nil, waits with a context that can end and that nobody watches.
+// A doomed task counts, since whoever doomed it may have yet to free its place.
+func (t *Task) Unwatched() bool {
+	return t != nil && t.expiry != nil && !t.has(watched|started|ended|detached)
+}
+
 // unwatchedExpiry is Expiry while nobody else is sure to drop t when that closes, and otherwise nil. t may be nil.
 func (t *Task) unwatchedExpiry() <-chan struct{} {
-	if t == nil || t.has(watched|doomed|started|ended|detached) {
+	if !t.Unwatched() || t.Doomed() {
 		return nil
 	}
 	return t.expiry
@@ -47,9 +54,10 @@ func (t *Task) unwatchedExpiry() <-chan struct{} {
 // already are out of their places when it returns.
 func Watch(tasks ...*Task) {
 	var taken []*Task
-	for _, t := range tasks {
-		if t.unwatchedExpiry() == nil {
-			continue
+	defer func() { dropLater(taken) }() // One task's context may panic, which must not lose the others.
+	panics.Each(tasks, func(t *Task) {
+		if !t.Unwatched() {
+			return
 		}
 		if !IsClosed(t.expiry) {
 			t.watch()
@@ -57,14 +65,18 @@ func Watch(tasks ...*Task) {
 		if IsClosed(t.expiry) { // Its watcher may have fired before it joined.
 			taken = t.doomAndTake(taken)
 		}
-	}
-	dropLater(taken)
+	})
 }
 
 // dropLater is dropTaken for a caller that has no business with the tasks' hooks.
+// Each context gets a goroutine, so that one request's slow hook holds up no other.
 func dropLater(taken []*Task) {
-	if len(taken) > 0 {
-		go dropTaken(taken)
+	byExpiry := map[<-chan struct{}][]*Task{}
+	for _, t := range taken {
+		byExpiry[t.expiry] = append(byExpiry[t.expiry], t)
+	}
+	for _, tasks := range byExpiry {
+		go dropTaken(tasks)
 	}
 }
 

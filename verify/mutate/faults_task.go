@@ -129,5 +129,11 @@ var taskFaults = []fault{
 	{"sweep/stops-short", "internal/task/watch.go", library("TestPlaceOfAnEndedContextIsFoundAmongMany"),
 		"i := min(len(open), sweepLimit) - 1", "i := min(len(open), 64) - 1"},
 	{"sweep/submitter-runs-hooks", "internal/task/watch.go", library("TestSlowDroppedHookDoesNotHoldUpTheSubmitterThatWantedThePlace"),
-		"go dropTaken(taken)", "dropTaken(taken)"},
+		"go dropTaken(tasks)", "dropTaken(tasks)"},
+	{"sweep/doomed-task-skipped", "internal/task/watch.go", library("TestNothingIsRefusedForAPlaceThatACancellerHasYetToFree"),
+		"!t.has(watched|started|ended|detached)", "!t.has(watched|doomed|started|ended|detached)"},
+	{"sweep/one-goroutine-for-all", "internal/task/watch.go", library("TestSlowDroppedHookHoldsUpNoTaskOfAnotherContext"),
+		"byExpiry[t.expiry] = append(byExpiry[t.expiry], t)", "byExpiry[nil] = append(byExpiry[nil], t)"},
+	{"sweep/watched-task-listed-again", "internal/backlog/unwatched.go", library("TestNothingStaysOfWatchedTasksThatFellDueTogether"),
+		"if t.Unwatched() {\n\t\t*u", "if t != nil && t.Expiry() != nil {\n\t\t*u"},
 }
