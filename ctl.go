@@ -303,7 +303,7 @@ type patrol struct {
 // missing reports whether t, which has just begun to wait or is nil, needs a patrol that is not yet due.
 func (pt *patrol) missing(t *task.Task) bool {
 	jitter.Point()
-	return t != nil && t.Expiry() != nil && !pt.due.Load()
+	return t != nil && t.MayExpire() && !pt.due.Load()
 }
 
 func (p *Pool) wantPatrolLocked(t *task.Task) {

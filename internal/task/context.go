@@ -13,6 +13,12 @@ import (
 // makes a live context of the standard library only when somebody needs the channel or the cause.
 type taskContext Task
 
+type liveContext struct {
+	context.Context
+	cancel context.CancelCauseFunc
+	parent steadyContext
+}
+
 type taskKey struct{}
 
 var errReturned = fmt.Errorf("executor: the task has returned: %w", context.Canceled)
@@ -31,14 +37,14 @@ func Of(ctx context.Context) *Task {
 
 func (c *taskContext) Deadline() (time.Time, bool) { return c.ctx.Deadline() }
 
-func (c *taskContext) Done() <-chan struct{} { return (*Task)(c).live().Done() }
+func (c *taskContext) Done() <-chan struct{} { return (*Task)(c).makeLive().Done() }
 
 func (c *taskContext) Err() error {
 	t := (*Task)(c)
-	if t.liveIfAny() == nil && t.cause() == nil && t.ctx.Err() == nil {
+	if t.live.Load() == nil && t.cause() == nil && t.ctx.Err() == nil {
 		return nil
 	}
-	return t.live().Err()
+	return t.makeLive().Err()
 }
 
 func (c *taskContext) Value(key any) any {
@@ -47,7 +53,7 @@ func (c *taskContext) Value(key any) any {
 	case taskKey{}:
 		return t
 	case cancelKey:
-		return t.live().Value(key)
+		return t.makeLive().Value(key)
 	}
 	if value := t.site.value(key); value != nil {
 		return value
@@ -79,39 +85,32 @@ func (t *Task) isInterrupted() bool {
 	return state&interrupted != 0 || state&ended == 0 && t.stopCause() != nil
 }
 
-func (t *Task) liveIfAny() *liveContext {
-	if l := t.links.Load(); l != nil {
-		return l.live.Load()
-	}
-	return nil
-}
-
-func (t *Task) live() *liveContext {
-	if t.liveIfAny() == nil {
+func (t *Task) makeLive() *liveContext {
+	if t.live.Load() == nil {
 		parent := t.ctx
 		if t.isInterrupted() {
 			parent = context.WithoutCancel(parent) // It may have ended since, for another cause.
 		}
 		live := new(liveContext)
-		if done := parent.Done(); done != nil {
+		if done := parent.Done(); done != nil && !isStandard(parent) {
 			live.parent = steadyContext{parent, done}
 			parent = &live.parent
 		}
 		live.Context, live.cancel = context.WithCancelCause(parent)
 		live.Done() // This gives it a channel of its own, by which resolve knows it.
 		jitter.Point()
-		if !t.makeLinks().live.CompareAndSwap(nil, live) {
+		if !t.live.CompareAndSwap(nil, live) {
 			live.cancel(nil)
 		}
 		jitter.Point()
 	}
 	t.syncContext()
-	return t.liveIfAny()
+	return t.live.Load()
 }
 
 // syncContext ends the live context, if there is one, once t's state calls for that.
 func (t *Task) syncContext() {
-	if live := t.liveIfAny(); live != nil {
+	if live := t.live.Load(); live != nil {
 		if cause := t.cause(); cause != nil {
 			live.cancel(cause)
 		}

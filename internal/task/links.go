@@ -1,7 +1,6 @@
 package task
 
 import (
-	"context"
 	"sync"
 	"sync/atomic"
 
@@ -13,7 +12,6 @@ import (
 // Whoever changes Task.state looks at the links afterwards, and whoever adds a link looks at the state afterwards.
 type links struct {
 	listeners Listeners
-	live      atomic.Pointer[liveContext]
 	cause     atomic.Pointer[error] // This says why the task was interrupted.
 	kin       atomic.Pointer[kin]
 
@@ -21,12 +19,6 @@ type links struct {
 	done      chan struct{}
 	closed    bool
 	inWatcher Membership
-}
-
-type liveContext struct {
-	context.Context
-	cancel context.CancelCauseFunc
-	parent steadyContext
 }
 
 func (t *Task) makeLinks() *links {

@@ -20,8 +20,8 @@ type Set struct {
 	spare *row
 }
 
-// Rows double in length up to this, so that a set of one task is small.
-const maxRowLength = 128
+// Rows double in length, so that a set of a few tasks is small.
+const firstRowLength, maxRowLength = 4, 128
 
 type row struct {
 	set   *Set
@@ -32,6 +32,18 @@ type row struct {
 	// The set's lock guards these.
 	node, freshNode list.Node[row]
 	stale           int32 // No task before this index is unstarted.
+}
+
+func newRow(s *Set, length int) *row {
+	if length > firstRowLength {
+		return &row{set: s, tasks: make([]atomic.Pointer[Task], length)}
+	}
+	both := new(struct {
+		row   row
+		tasks [firstRowLength]atomic.Pointer[Task]
+	})
+	both.row.set, both.row.tasks = s, both.tasks[:]
+	return &both.row
 }
 
 // A Membership is a task's entry in a Set. The zero value is none.
@@ -50,12 +62,12 @@ func (s *Set) Join(t *Task) Membership {
 func (s *Set) joinLocked(t *Task) Membership {
 	last := s.rows.Back()
 	if last == nil || int(last.taken.Load()) == len(last.tasks) {
-		length := 1
+		length := firstRowLength
 		if last != nil {
 			length = min(2*len(last.tasks), maxRowLength)
 		}
 		if last, s.spare = s.spare, nil; last == nil || len(last.tasks) < length {
-			last = &row{set: s, tasks: make([]atomic.Pointer[Task], length)}
+			last = newRow(s, length)
 		}
 		s.rows.PushBack(&last.node, last)
 		s.fresh.PushBack(&last.freshNode, last)

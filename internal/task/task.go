@@ -23,40 +23,42 @@ import (
 // speed, so what few tasks need is kept behind pointers. It never holds a result, since a context may live long.
 type Task struct {
 	state atomic.Uint32
+	kind  Kind
 
 	Place uint8     // This says where in the pool it waits. The pool's lock guards it.
 	Depth uint16    // This counts the tasks beneath it that are waiting for it to return. It wraps around.
 	Slot  fifo.Slot // This is its position in a first-in, first-out queue.
 
-	owner   *Owner
-	ctx     context.Context // This is what it was submitted with, as resolve leaves it.
-	expiry  <-chan struct{} // This is the Done channel that ctx had in Enter.
-	body    Body
-	site    *Site
-	sleeper atomic.Pointer[Signal] // This wakes one call of Await.
-	order   atomic.Pointer[Order]
-	links   atomic.Pointer[links]
+	owner     *Owner
+	ctx       context.Context // This is what it was submitted with, as resolve leaves it.
+	firstDone <-chan struct{} // This is the Done channel that ctx had in Enter, unless ctx is standard.
+	body      Body
+	site      *Site
+	sleeper   atomic.Pointer[Signal] // This wakes one call of Await.
+	live      atomic.Pointer[liveContext]
+	order     atomic.Pointer[Order]
+	links     atomic.Pointer[links]
 }
 
-// The bits of Task.state, above those of its Kind.
+// The bits of Task.state.
 const (
-	doomed      uint32 = 1 << (kindBits + iota) // It must not start.
-	canceled                                    // The work that it submits is cancelled.
-	interrupted                                 // Its context has ended, for the cause in its links.
-	watched                                     // It has joined a watcher.
-	started                                     // Its owner has begun to run it.
-	lent                                        // A wait is using its place.
-	ended                                       // Its function has returned, or will never be called.
-	crashed                                     // Its function panicked or called Goexit.
-	settled                                     // Those who wait for it may go on.
-	rejected                                    // A policy is deciding about it.
-	claimable                                   // That policy has not yet disposed of it.
-	detached                                    // It is out of the pool's care.
-	unclaimed                                   // It is detached, and nobody has run or cancelled it.
+	doomed      uint32 = 1 << iota // It must not start.
+	canceled                       // The work that it submits is cancelled.
+	interrupted                    // Its context has ended, for the cause in its links.
+	watched                        // It has joined a watcher.
+	started                        // Its owner has begun to run it.
+	lent                           // A wait is using its place.
+	ended                          // Its function has returned, or will never be called.
+	crashed                        // Its function panicked or called Goexit.
+	settled                        // Those who wait for it may go on.
+	rejected                       // A policy is deciding about it.
+	claimable                      // That policy has not yet disposed of it.
+	detached                       // It is out of the pool's care.
+	unclaimed                      // It is detached, and nobody has run or cancelled it.
 )
 
 // A Kind says how a task enters its pool.
-type Kind uint32
+type Kind uint8
 
 // The kinds.
 const (
@@ -68,8 +70,6 @@ const (
 	Delayed
 	// Periodic is a delayed run of a job that repeats. Shutdown drops it.
 	Periodic
-
-	kindBits = 2
 )
 
 // An Outcome says how a task ended.
@@ -177,10 +177,7 @@ func New[B any, P BodyPointer[B]](ctx context.Context, owner *Owner, kind Kind, 
 }
 
 func (t *Task) init(ctx context.Context, owner *Owner, kind Kind, body Body) {
-	t.owner, t.body = owner, body
-	if kind != Plain {
-		t.state.Store(uint32(kind))
-	}
+	t.owner, t.kind, t.body = owner, kind, body
 	from := resolve(ctx)
 	if t.ctx = from.Context; from.parent != nil {
 		t.adopt(from)
@@ -190,7 +187,7 @@ func (t *Task) init(ctx context.Context, owner *Owner, kind Kind, body Body) {
 func (t *Task) has(bits uint32) bool { return t.state.Load()&bits != 0 }
 
 // Kind returns the kind that New was given.
-func (t *Task) Kind() Kind { return Kind(t.state.Load() & (1<<kindBits - 1)) }
+func (t *Task) Kind() Kind { return t.kind }
 
 // Owner returns t's pool.
 func (t *Task) Owner() *Owner { return t.owner }
@@ -215,21 +212,18 @@ func (t *Task) Doomed() bool { return t.has(doomed) }
 
 // Doom returns why t must not start, or nil.
 func (t *Task) Doom() error {
-	if err := t.ctx.Err(); err != nil {
-		return err
+	if t.doomedOrExpired() {
+		return ErrOf(t.ctx)
 	}
-	if t.doomedOrExpired() { // A context that is reused may have no error by now.
-		return context.Canceled
-	}
-	return nil
+	return t.ctx.Err()
 }
 
-func (t *Task) doomedOrExpired() bool { return t.has(doomed) || t.expiry != nil && IsClosed(t.expiry) }
+func (t *Task) doomedOrExpired() bool { return t.has(doomed) || t.Expired() }
 
 // Enter surrounds admit, which gives t to its pool, with what every submission needs. If it returns an error, t has
 // ended and settled.
 func (t *Task) Enter(admit func() error) error {
-	t.expiry = t.ctx.Done()
+	t.noteExpiry()
 	err := t.Doom()
 	if err == nil {
 		jitter.Point()
@@ -312,8 +306,8 @@ func (t *Task) end(bits uint32) {
 	jitter.Point()
 	if l := t.links.Load(); l != nil {
 		l.kin.Load().retire(before&canceled == 0)
-		t.syncContext()
 	}
+	t.syncContext()
 }
 
 // Drop ends t without running it. The caller owns t, and settles it afterwards.

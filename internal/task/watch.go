@@ -33,21 +33,18 @@ type watchers struct {
 	byDone shrinkmap.Map[<-chan struct{}, *watcher]
 }
 
-// Expiry returns a channel that is closed when the context that t was submitted with ends, or nil if that never will.
-func (t *Task) Expiry() <-chan struct{} { return t.expiry }
-
 // Unwatched reports whether t, which may be nil, waits with a context that can end and that nobody watches.
 // A doomed task counts, since whoever doomed it may have yet to free its place.
 func (t *Task) Unwatched() bool {
-	return t != nil && t.expiry != nil && !t.has(watched|started|ended|detached)
+	return t != nil && t.MayExpire() && !t.has(watched|started|ended|detached)
 }
 
-// unwatchedExpiry is Expiry while nobody else is sure to drop t when that closes, and otherwise nil. t may be nil.
+// unwatchedExpiry is expiry while nobody else is sure to drop t when that closes, and otherwise nil. t may be nil.
 func (t *Task) unwatchedExpiry() <-chan struct{} {
 	if !t.Unwatched() || t.Doomed() {
 		return nil
 	}
-	return t.expiry
+	return t.expiry()
 }
 
 // Watch makes the end of its context drop each task, for as long as that waits. Those whose contexts have ended
@@ -59,10 +56,10 @@ func Watch(tasks ...*Task) {
 		if !t.Unwatched() {
 			return
 		}
-		if !IsClosed(t.expiry) {
+		if !t.Expired() {
 			t.watch()
 		}
-		if IsClosed(t.expiry) { // Its watcher may have fired before it joined.
+		if t.Expired() { // Its watcher may have fired before it joined.
 			taken = t.doomAndTake(taken)
 		}
 	})
@@ -71,11 +68,12 @@ func Watch(tasks ...*Task) {
 // dropLater is dropTaken for a caller that has no business with the tasks' hooks.
 // Each context gets a goroutine, so that one request's slow hook holds up no other.
 func dropLater(taken []*Task) {
-	byExpiry := map[<-chan struct{}][]*Task{}
+	byContext := map[contextID][]*Task{}
 	for _, t := range taken {
-		byExpiry[t.expiry] = append(byExpiry[t.expiry], t)
+		id := t.contextID()
+		byContext[id] = append(byContext[id], t)
 	}
-	for _, tasks := range byExpiry {
+	for _, tasks := range byContext {
 		go dropTaken(tasks)
 	}
 }
@@ -104,7 +102,7 @@ func (l *links) swapWatcher(m Membership) Membership {
 
 func (ws *watchers) add(t *Task) Membership {
 	ws.mu.Lock()
-	w := ws.byDone.Get(t.expiry)
+	w := ws.byDone.Get(t.expiry())
 	ws.mu.Unlock()
 	if w != nil {
 		jitter.Point()
@@ -117,7 +115,7 @@ func (ws *watchers) add(t *Task) Membership {
 
 // start makes a watcher for t. Callers that race may each make one for a channel, which does no harm.
 func (ws *watchers) start(t *Task) Membership {
-	w := &watcher{all: ws, done: t.expiry}
+	w := &watcher{all: ws, done: t.expiry()}
 	w.tasks.Emptied = w
 	w.tasks.mu.Lock()
 	defer w.tasks.mu.Unlock()

@@ -135,9 +135,9 @@ func (l *List[V]) Serve(selective func() bool, admit func(V) error) (served bool
 
 // Try is Serve for one waiter.
 func (l *List[V]) Try(w *Waiter[V], admit func(V) error) bool {
-	// This calls no method of the context, which is user code.
+	// This calls no method of a user's context.
 	err := context.Canceled
-	if w.task == nil || w.task.Unstarted() && !task.IsClosed(w.task.Expiry()) {
+	if w.task == nil || w.task.Unstarted() && !w.task.Expired() {
 		err = admit(w.Value)
 	}
 	if task.IsNoRoom(err) {
