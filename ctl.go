@@ -30,6 +30,7 @@ import (
 //
 // Wake one worker at a time. A woken worker stays on the idle stack, marked awake, until it has a task. While
 // one is awake, nobody wakes another; when it takes a task, balance wakes the next if work remains.
+// Workers that are given a task while they sleep are woken one at a time too: package crew has that relay.
 //
 // Never wait for a turn on a processor. In a busy process a goroutine that yields is gone for many milliseconds.
 // So nothing yields, and nothing spins while it holds the lock or is the awake worker.

@@ -68,7 +68,7 @@ func (w *worker) runWorker() {
 		w.exiting = true
 		return
 	}
-	it := w.TakeDelivered()
+	it := w.wakeUp()
 	if it.None() {
 		it = w.getTask()
 	}
@@ -140,18 +140,30 @@ func (w *worker) getTaskSlow() item {
 		it := w.lookLocked()
 		found := !it.None() || w.State() == crew.Retired
 		if !found {
-			p.crew.Rest(&w.Member, crew.Parked, p.readClockLocked())
+			p.crew.Bed(&w.Member, p.readClockLocked())
 		}
 		w.Settle()
 		p.unlock()
 		if found {
 			return it
 		}
-		if it := w.Park(); !it.None() {
+		w.Park()
+		if it := w.wakeUp(); !it.None() {
 			return it
 		}
 		p.lock()
 	}
+}
+
+// wakeUp returns the task that the worker was woken with, if any, once it has passed the relay on.
+func (w *worker) wakeUp() item {
+	it := w.TakeDelivered()
+	if p := w.pool; !it.None() {
+		p.lock()
+		p.crew.Relay()
+		p.unlock()
+	}
+	return it
 }
 
 // checkInLocked frees a worker that has finished a task or its set-up.
@@ -184,6 +196,8 @@ func (w *worker) lookLocked() (it item) {
 	case p.ctl.workers() > p.max:
 		w.retireLocked()
 	case p.State() >= StateStop:
+	case p.crew.CanRelieve():
+		it = p.crew.Relieve(p.readClockLocked())
 	case !p.owesFirstTaskLocked() && p.loans.wantPlaceLocked():
 	default:
 		if it = p.takeOverdueLocked(); it.None() {

@@ -30,9 +30,9 @@ func (t *trial) startHogs() (stop func()) {
 // A busyUse is a load on a pool of the shape's size, which it reaches through submit. It starts the hogs itself.
 type busyUse func(t *trial, submit func(func()) error)
 
-func busyContenders(use busyUse) []contender {
+func busyContenders(newPool constructor, use busyUse) []contender {
 	return []contender{
-		onPool(fixed(), func(t *trial, p *executor.Pool) { use(t, executeOn(p)) }),
+		onPool(newPool, func(t *trial, p *executor.Pool) { use(t, executeOn(p)) }),
 		{name: channelPool.name, run: func(t *trial) {
 			tasks := make(chan func(), min(t.capacity, t.tasks))
 			var workers sync.WaitGroup

@@ -111,15 +111,16 @@ func catalogue() []suite {
 	}
 	var busy []*row
 	for _, procs := range []int{1, 2} {
-		add := func(name string, hogs int, use busyUse, r *row) {
-			r.name, r.contenders = fmt.Sprintf("%s, %d computing, GOMAXPROCS %d", name, hogs, procs), busyContenders(use)
+		add := func(name string, hogs int, newPool constructor, use busyUse, r *row) {
+			r.name, r.contenders = fmt.Sprintf("%s, %d computing, GOMAXPROCS %d", name, hogs, procs), busyContenders(newPool, use)
 			busy = append(busy, r.onProcs(procs).beside(hogs))
 		}
-		add("the calls alone", 8, callsAlone, newRow("", 5*k, 1, 4))
-		add("the calls alone", 32, callsAlone, newRow("", 5*k, 1, 4).atMost(3))
-		add("blocked submitters", 8, blockedSubmitters, newRow("", 1500, 1500, 4).bounded(12))
-		add("short tasks", 8, untilDone, newRow("", 500*k, 8, 8).bounded(1024))
-		add("tasks that sleep 1 ms", 8, untilDone, newRow("", 256, 1, 256).sleeping(ms))
+		add("the calls alone", 8, fixed(), callsAlone, newRow("", 5*k, 1, 4))
+		add("the calls alone", 32, fixed(), callsAlone, newRow("", 5*k, 1, 4).atMost(3))
+		add("blocked submitters", 8, fixed(), blockedSubmitters, newRow("", 1500, 1500, 4).bounded(12))
+		add("short tasks", 8, fixed(), untilDone, newRow("", 500*k, 8, 8).bounded(1024))
+		add("tasks that sleep 1 ms", 8, fixed(), untilDone, newRow("", 256, 1, 256).sleeping(ms))
+		add("the same on NewCached", 8, cached, untilDone, newRow("", 256, 1, 256).sleeping(ms))
 	}
 	requests := func(tasks, fanOut int, contenders ...contender) (rows []*row) {
 		for _, clients := range []int{1, 14, 200} {

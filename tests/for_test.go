@@ -115,17 +115,12 @@ func TestForLetsOtherTasksTakeTurns(t *testing.T) {
 
 func TestForDoesNotWaitForTheTasksThatCameAfterItsLastCall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, other := newFixed(t, 1), newGate(t)
-		loop := inBackground(func() error {
-			return executor.For(t.Context(), p, 100, func(_ context.Context, i int) error {
-				if i == 0 {
-					return p.Execute(other.wait)
-				}
-				time.Sleep(time.Microsecond)
-				return nil
-			})
-		})
-		advance(time.Second)
+		p := newFixed(t, 1)
+		busy := occupy(t, p, 1)
+		loop := inBackground(func() error { return executor.For(t.Context(), p, 100, eachIndex(succeed)) })
+		synctest.Wait()
+		require.NoError(t, p.Execute(newGate(t).wait))
+		busy.open()
 		assert.NoError(t, returned(t, loop))
 	})
 }

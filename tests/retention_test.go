@@ -251,7 +251,9 @@ func TestWaitingTasksDoNotKeepFinishedOnesThatSharedTheirContext(t *testing.T) {
 		for range 100 {
 			// A task that has ended holds no result, so only its context shows whether the task itself is kept.
 			ctx := context.WithValue(t.Context(), requestKey, held.payload())
-			require.NoError(t, errorOf(submitAndGet(ctx, s.Pool, returning(held.payload()))))
+			f, err := executor.SubmitAfter(ctx, s, promptly, returning(held.payload())) // It waits long enough to be watched.
+			require.NoError(t, err)
+			require.NoError(t, errorOf(f.Get(t.Context())))
 		}
 		assert.Zero(t, held.alive())
 	})

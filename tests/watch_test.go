@@ -163,7 +163,10 @@ func TestContextIsWatchedAgainAfterItsEarlierTasksHaveRun(t *testing.T) {
 		p := newPool(t, 1, 1, kind.option(2))
 		ctx, cancel := context.WithCancel(t.Context())
 		for range 3 {
-			returnedTaskContext(ctx, t, p)
+			busy := occupy(t, p, 1)
+			require.NoError(t, errorOf(executor.Submit(ctx, p, returning(0))))
+			advance(promptly)
+			busy.open()
 			synctest.Wait()
 		}
 		occupy(t, p, 1)

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"math"
+	"runtime"
 	"runtime/pprof"
 	"sync"
 	"testing"
@@ -92,6 +93,31 @@ func TestTrickleOfWorkLetsTheOtherWorkersRetire(t *testing.T) {
 
 // The fake clock stops at every timer, and not at all while a goroutine spins:
 // a periodic timer or a busy loop would keep this test from ever ending.
+// The first workers to start take over most of a burst of short tasks, so the others have never run.
+func TestWorkersThatABurstSparedAreStillOfUse(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	const workers = 200
+	eachBubble(t, map[string]func(*testing.T, *executor.Pool){
+		"they run tasks": func(t *testing.T, p *executor.Pool) {
+			g := newGate(t)
+			for range workers {
+				require.NoError(t, p.Execute(g.wait))
+			}
+			synctest.Wait()
+			assert.EqualValues(t, workers, g.arrived.Load())
+		},
+		"they retire": func(t *testing.T, p *executor.Pool) { assertRetirement(t, p, time.Minute, workers, 0) },
+	}, func(t *testing.T, check func(*testing.T, *executor.Pool)) {
+		p := newPool(t, workers, workers, withBound(0), executor.WithKeepAlive(time.Minute), executor.WithCoreTimeout())
+		for range workers {
+			require.NoError(t, p.Execute(noop))
+		}
+		synctest.Wait()
+		require.Equal(t, workers, p.Stats().Idle)
+		check(t, p)
+	})
+}
+
 func TestIdlePoolSleepsThroughACentury(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := grownPool(t, 2, 4, executor.WithKeepAlive(time.Millisecond))

@@ -1,5 +1,9 @@
 // Package crew keeps track of what a pool's workers are doing, and parks and wakes them.
 // The pool's lock guards everything, except where a method says otherwise.
+//
+// A sleeping member that is given a task is Busy from then on, but such members are woken in a relay: each wakes the
+// next before it runs its task. Meanwhile a member that comes free can relieve one of them, which then sleeps on.
+// So a burst of short tasks costs a few wake-ups, and not one for each task.
 package crew
 
 import (
@@ -71,6 +75,9 @@ type Crew struct {
 	idle   list.List[Member] // This is a stack, with the longest idle at the front.
 	counts [states]int
 	toWake *Member
+
+	unwoken  list.List[Member] // These are Busy, and wait for the relay to reach them.
+	relaying bool              // This says that a member has been woken, and has yet to call Relay.
 }
 
 // Count returns how many members are in a state other than Free and Retired.
@@ -112,29 +119,62 @@ func (c *Crew) Rest(m *Member, state State, now time.Duration) {
 		m.idleSince = now
 		c.idle.PushBack(&m.node, m)
 	}
-	if state == Parked && m.wake == nil {
+}
+
+// Bed is Rest for a member whose goroutine is about to call Park.
+func (c *Crew) Bed(m *Member, now time.Duration) {
+	if c.Rest(m, Parked, now); m.wake == nil {
 		m.wake = make(chan struct{}, 1)
 	}
 }
 
-// Launch starts the goroutine of a new member once the lock is released. If first is an item, the member is busy with it.
+// Launch starts the goroutine of a new member once the lock is released.
+// If first is an item, the member is busy with it, and starts when the relay reaches it.
 func (c *Crew) Launch(m *Member, first backlog.Item) {
-	if m.delivered = first; !first.None() {
-		c.Set(m, Busy)
+	if first.None() {
+		c.wakeLater(m)
+	} else {
+		c.deliver(m, first)
 	}
-	c.wakeLater(m)
 }
 
 // HandOff gives an item to the member that went idle last. There is one.
 func (c *Crew) HandOff(it backlog.Item) {
-	m := c.idle.Back()
-	if m.state == Parked {
-		m.delivered = it
-		c.wakeLater(m)
+	if m := c.idle.Back(); m.state == Parked {
+		c.deliver(m, it)
 	} else {
 		m.handed = it
+		c.Set(m, Busy)
 	}
+}
+
+func (c *Crew) deliver(m *Member, it backlog.Item) {
+	m.delivered = it
 	c.Set(m, Busy)
+	c.unwoken.PushBack(&m.node, m)
+	if !c.relaying {
+		c.Relay()
+	}
+}
+
+// Relay wakes the next member that has been given a task. Each such member calls it before it runs its own.
+func (c *Crew) Relay() {
+	m := c.unwoken.Front()
+	if c.relaying = m != nil; c.relaying {
+		c.unwoken.Remove(&m.node)
+		c.wakeLater(m)
+	}
+}
+
+// CanRelieve reports whether a member is still asleep with a task.
+func (c *Crew) CanRelieve() bool { return c.unwoken.Len() > 0 }
+
+// Relieve returns the task of the first such member, which is idle from now.
+func (c *Crew) Relieve(now time.Duration) backlog.Item {
+	m := c.unwoken.Front()
+	c.unwoken.Remove(&m.node)
+	c.Rest(m, Parked, now)
+	return m.TakeDelivered()
 }
 
 // Nudge wakes the member that went idle last to look for a task. No member is awake.
@@ -179,13 +219,10 @@ func (w Wakeups) Send() {
 	}
 }
 
-// Park sleeps until m is woken, and returns what it was given meanwhile. It is called without the lock.
-func (m *Member) Park() backlog.Item {
-	<-m.wake
-	return m.TakeDelivered()
-}
+// Park sleeps until m is woken. It is called without the lock.
+func (m *Member) Park() { <-m.wake }
 
-// TakeDelivered returns what m was given before it was woken. It is called without the lock.
+// TakeDelivered returns what m was given while it was asleep. Once m has been woken, it needs no lock.
 func (m *Member) TakeDelivered() (it backlog.Item) {
 	it, m.delivered = m.delivered, it
 	return it

@@ -239,13 +239,28 @@ func TestContextIsStillWatchedWhenAnotherTakesItsPlace(t *testing.T) {
 			next.ctx, next.cancel = context.WithCancel(context.Background())
 			other.ctx, other.cancel = context.WithCancel(context.Background())
 			earlier.ctx = next.ctx
-			r.race(script{func() { _ = earlier.submit() }, earlier.cancelFuture})
+			r.race(script{func() { _ = earlier.submit() }})
 			r.rest()
-			r.race(script{func() { _ = next.submit() }}, script{func() { _ = other.submit() }})
+			r.race(script{earlier.cancelFuture}, script{func() { _ = next.submit() }}, script{func() { _ = other.submit() }})
 			r.rest()
 			r.race(script{next.cancel}, script{other.cancel})
 			s := r.rest()
 			r.must(s.Queued+s.Blocked == 0, "a task outlasted its context")
+		}
+	})
+}
+
+func TestDoneIsAskedForAsTheTaskSettles(t *testing.T) {
+	inRounds(t, 200, fixedSize, func(r *rig) {
+		for range laps {
+			e := r.newEntry(succeeds)
+			r.race(script{func() { _ = e.submit() }, func() {
+				if f := e.future.Load(); f != nil {
+					<-f.Done()
+				}
+			}})
+			r.rest()
+			r.must(r.actors.Load() == 0, "the Done channel of task %d is still open", e.id)
 		}
 	})
 }

@@ -27,7 +27,7 @@ var queueFaults = []fault{
 		"q.fence.Load()) <= 0", "q.fence.Load()) < 0"},
 	{"fifo/tombstone-polled", "internal/fifo/fifo.go", queue("TestTombstonesAtTheHeadDoNotCount"),
 		"record := c.record.Load(); record != q.tombstone {", "record := c.record.Load(); true {"},
-	{"fifo/tombstones-take-room", "internal/fifo/fifo.go", queue("TestTombstonesAtTheHeadDoNotCount"),
+	{"fifo/tombstones-take-room", "internal/fifo/fifo.go", queue("TestBehavesAsASlice"),
 		"head&(frozen|holed) == 0", "head&frozen == 0"},
 
 	// A producer has won a cell and has yet to write it.
