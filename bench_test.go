@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -215,4 +216,58 @@ func BenchmarkScheduleAndCancel(b *testing.B) {
 			time.AfterFunc(time.Hour, benchTask).Stop()
 		}
 	})
+}
+
+// BenchmarkStatsAsTimersFallDue reports how long Stats takes while b.N timers fall due together.
+func BenchmarkStatsAsTimersFallDue(b *testing.B) {
+	s, err := executor.NewScheduled(1)
+	if err != nil {
+		b.Fatal(err)
+	}
+	due := time.Now().Add(time.Millisecond + time.Duration(b.N)*2*time.Microsecond)
+	for range b.N {
+		_, err := s.Schedule(context.Background(), time.Until(due), benchMember)
+		benchCheck(b, err)
+	}
+	time.Sleep(time.Until(due))
+	b.ResetTimer()
+	var took []time.Duration
+	for completed := uint64(0); completed < uint64(b.N); time.Sleep(100 * time.Microsecond) {
+		began := time.Now()
+		completed = s.Stats().Completed
+		took = append(took, time.Since(began))
+	}
+	slices.Sort(took)
+	b.ReportMetric(float64(took[len(took)/2]), "median-ns/Stats")
+	b.ReportMetric(float64(took[len(took)-1]), "worst-ns/Stats")
+	benchCheck(b, s.Close())
+}
+
+// BenchmarkFailGroupOfBlockedSubmitters fails a group whose b.N submitters wait for room behind as many others.
+func BenchmarkFailGroupOfBlockedSubmitters(b *testing.B) {
+	p, err := executor.New(1, 1, executor.WithQueue(executor.NewSynchronousQueue()), executor.WithPolicy(executor.Block))
+	if err != nil {
+		b.Fatal(err)
+	}
+	g, release := executor.NewGroup(p), make(chan struct{})
+	benchCheck(b, p.Execute(func() { <-release }))
+	var others, members sync.WaitGroup
+	block := func(all *sync.WaitGroup, submit func()) {
+		want := p.Stats().Blocked + b.N
+		for range b.N {
+			all.Go(submit)
+		}
+		for p.Stats().Blocked < want {
+			time.Sleep(time.Millisecond)
+		}
+	}
+	block(&others, func() { benchCheck(b, p.Execute(benchTask)) })
+	block(&members, func() { g.Go(context.Background(), benchMember) })
+	b.ResetTimer()
+	g.SetLimit(0) // This fails the group.
+	members.Wait()
+	b.StopTimer()
+	close(release)
+	others.Wait()
+	benchCheck(b, p.Close())
 }
