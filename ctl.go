@@ -30,7 +30,7 @@ import (
 //
 // Wake one worker at a time. A woken worker stays on the idle stack, marked awake, until it has a task. While
 // one is awake, nobody wakes another; when it takes a task, balance wakes the next if work remains.
-// Workers that are given a task while they sleep are woken one at a time too: package crew has that relay.
+// A goroutine that waits for tasks gives up on an awake worker that is slow to come. Package crew has the rest.
 //
 // Never wait for a turn on a processor. In a busy process a goroutine that yields is gone for many milliseconds.
 // So nothing yields, and nothing spins while it holds the lock or is the awake worker.
@@ -111,6 +111,7 @@ const (
 	lockBeforeOffer uint32 = 1 << iota
 	balanceAfterOffer
 	balanceAfterPoll
+	hastenBeforeWait
 )
 
 func (p *Pool) signaled(signal uint32) bool {
@@ -126,8 +127,10 @@ func (p *Pool) publishLocked() {
 	if p.lacksWorkersLocked() {
 		signals |= lockBeforeOffer | balanceAfterOffer
 	}
-	if p.crew.Idle() > 0 && p.crew.Count(crew.Awake) == 0 || p.permits.Any() {
+	if p.mayNudgeLocked() || p.permits.Any() {
 		signals |= balanceAfterOffer
+	} else if p.crew.Count(crew.Parked) > 0 {
+		signals |= hastenBeforeWait
 	}
 	if p.blocked.Urgent() {
 		signals |= lockBeforeOffer | balanceAfterPoll
@@ -187,7 +190,7 @@ func (p *Pool) balanceLocked() bool {
 		return p.retireIdleLocked() || p.reportQuietLocked()
 	case p.permits.Any():
 		p.revokePermitsLocked()
-	case idle() > 0 && p.crew.Count(crew.Awake) == 0:
+	case p.mayNudgeLocked():
 		p.crew.Nudge()
 	case p.lacksWorkersLocked() && p.backlog.RunnableLen() > idle()+p.crew.NotSetUp():
 		p.addWorker(item{})
@@ -195,6 +198,20 @@ func (p *Pool) balanceLocked() bool {
 		return false
 	}
 	return true
+}
+
+func (p *Pool) mayNudgeLocked() bool {
+	return p.crew.Count(crew.Parked) > 0 && p.crew.Count(crew.Awake) == 0
+}
+
+// hasten is called by a goroutine that is about to wait for tasks. If the awake worker is slow to come, it wakes
+// another, which can have the caller's processor.
+func (p *Pool) hasten() {
+	if p.signaled(hastenBeforeWait) && p.crew.NudgeIsOld() {
+		p.lock()
+		p.crew.GiveUpOnAwake()
+		p.unlock()
+	}
 }
 
 // hasWorkLocked reports whether a worker would find a task.

@@ -86,6 +86,7 @@ func (p *Pool) init(store backlog.Store) {
 	p.keepAlive, p.clock = p.firstKeepAlive, alarm.New(p.ring)
 	p.signals.Store(lockBeforeOffer | balanceAfterOffer)
 	p.tasks.Init((*host)(p), catcher)
+	p.crew.Init(&p.clock)
 	p.permits.Init(&p.clock)
 	p.blocked.Init((*host)(p), &p.totals.blocked)
 	if p.setups.cancel = func(error) {}; p.setup != nil {

@@ -68,6 +68,7 @@ const (
 func (p *Pool) wait(ctx context.Context, w task.Wait) error {
 	lender := p.tasks.Running(ctx)
 	if lender == nil {
+		p.hasten()
 		return w.Await(ctx)
 	}
 	l := lending{Wait: w, pool: p, ctx: task.Steady(ctx), lender: lender}

@@ -97,6 +97,7 @@ func await(ctx context.Context, t *task.Task) error {
 	}
 	switch lender := t.Owner().Running(ctx); lender {
 	case nil:
+		poolOf(t).hasten()
 		return t.Await(ctx)
 	case t:
 		return invalid("context is that of the awaited task, which would wait for itself; want a wait from outside it")

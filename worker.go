@@ -160,7 +160,7 @@ func (w *worker) wakeUp() item {
 	it := w.TakeDelivered()
 	if p := w.pool; !it.None() {
 		p.lock()
-		p.crew.Relay()
+		p.crew.Relay(&w.Member)
 		p.unlock()
 	}
 	return it

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -95,4 +96,32 @@ func blockedSubmitters(t *trial, submit func(func()) error) {
 	release()
 	done.Wait()
 	t.stopClock()
+}
+
+// roundTrips are one task and the wait for it, just after a task whose worker is still waiting for a processor.
+func roundTrips(newPool constructor) []contender {
+	behindAnother := func(t *trial, submit func(func()) error, roundTrip func(i int)) {
+		t.besideParkedWorkers(submit, func() {
+			check(submit(func() {}))
+			go func() {}() // This takes that worker's place at the front of the processor's queue.
+			spin(t.spins)
+			t.startClock()
+			t.spins = 0
+			t.produce(roundTrip)
+		})
+	}
+	withReply := busyContenders(newPool, func(t *trial, submit func(func()) error) {
+		reply := make(chan struct{}, 1)
+		behindAnother(t, submit, func(i int) {
+			check(submit(func() { t.do(i); reply <- struct{}{} }))
+			<-reply
+		})
+	})
+	withFuture := onPool(newPool, func(t *trial, p *executor.Pool) {
+		behindAnother(t, executeOn(p), func(i int) {
+			f := must(executor.Submit(t.shared, p, func(context.Context) (int, error) { return t.answer(i) }))
+			expect(i, must(f.Get(t.shared)))
+		})
+	})
+	return []contender{withFuture, withReply[1]}
 }

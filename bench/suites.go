@@ -111,16 +111,18 @@ func catalogue() []suite {
 	}
 	var busy []*row
 	for _, procs := range []int{1, 2} {
-		add := func(name string, hogs int, newPool constructor, use busyUse, r *row) {
-			r.name, r.contenders = fmt.Sprintf("%s, %d computing, GOMAXPROCS %d", name, hogs, procs), busyContenders(newPool, use)
+		add := func(name string, hogs int, contenders []contender, r *row) {
+			r.name, r.contenders = fmt.Sprintf("%s, %d computing, GOMAXPROCS %d", name, hogs, procs), contenders
 			busy = append(busy, r.onProcs(procs).beside(hogs))
 		}
-		add("the calls alone", 8, fixed(), callsAlone, newRow("", 5*k, 1, 4))
-		add("the calls alone", 32, fixed(), callsAlone, newRow("", 5*k, 1, 4).atMost(3))
-		add("blocked submitters", 8, fixed(), blockedSubmitters, newRow("", 1500, 1500, 4).bounded(12))
-		add("short tasks", 8, fixed(), untilDone, newRow("", 500*k, 8, 8).bounded(1024))
-		add("tasks that sleep 1 ms", 8, fixed(), untilDone, newRow("", 256, 1, 256).sleeping(ms))
-		add("the same on NewCached", 8, cached, untilDone, newRow("", 256, 1, 256).sleeping(ms))
+		add("the calls alone", 8, busyContenders(fixed(), callsAlone), newRow("", 5*k, 1, 4))
+		add("the calls alone", 32, busyContenders(fixed(), callsAlone), newRow("", 5*k, 1, 4).atMost(3))
+		add("blocked submitters", 8, busyContenders(fixed(), blockedSubmitters), newRow("", 1500, 1500, 4).bounded(12))
+		add("short tasks", 8, busyContenders(fixed(), untilDone), newRow("", 500*k, 8, 8).bounded(1024))
+		add("tasks that sleep 1 ms", 8, busyContenders(fixed(), untilDone), newRow("", 256, 1, 256).sleeping(ms))
+		add("tasks that sleep 1 ms on NewCached", 8, busyContenders(cached, untilDone), newRow("", 256, 1, 256).sleeping(ms))
+		add("Submit and Get behind another task", 8, roundTrips(fixed()), newRow("", 1, 1, 4).computing(200*µs))
+		add("Submit and Get behind another task on NewCached", 8, roundTrips(cached), newRow("", 1, 1, 4).computing(200*µs))
 	}
 	requests := func(tasks, fanOut int, contenders ...contender) (rows []*row) {
 		for _, clients := range []int{1, 14, 200} {

@@ -144,3 +144,15 @@ func TestMapWhoseInputStopsWithARecycledContextFails(t *testing.T) {
 		assert.Equal(t, context.Canceled, err)
 	})
 }
+
+func TestTaskWhoseContextIsRecycledBeforeItIsWatchedFails(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 1)
+		busy := occupy(t, p, 1)
+		f, err := executor.Submit(recycle(t.Context(), time.Microsecond, true), p, calling(mustNotRun(t)))
+		require.NoError(t, err)
+		advance(time.Microsecond)
+		busy.open()
+		assert.Equal(t, context.Canceled, errorOf(f.Get(t.Context())))
+	})
+}

@@ -1,15 +1,12 @@
 // Package crew keeps track of what a pool's workers are doing, and parks and wakes them.
 // The pool's lock guards everything, except where a method says otherwise.
-//
-// A sleeping member that is given a task is Busy from then on, but such members are woken in a relay: each wakes the
-// next before it runs its task. Meanwhile a member that comes free can relieve one of them, which then sleeps on.
-// So a burst of short tasks costs a few wake-ups, and not one for each task.
 package crew
 
 import (
 	"sync/atomic"
 	"time"
 
+	"github.com/executor/executor/internal/alarm"
 	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/list"
@@ -19,13 +16,14 @@ import (
 // State is what a worker is doing.
 type State uint8
 
-// The states. A worker that is Awake or Parked is idle.
+// The states. A worker that is Awake, Late or Parked is idle.
 const (
 	Free     State = iota // It is between two other states, or is a stand-in that has no task yet.
 	Starting              // It is trying its set-up for the first time.
 	Failing               // Its set-up has failed, and it will try again.
 	Busy                  // It holds a task.
 	Awake                 // It is about to look for a task.
+	Late                  // It has been Awake for so long that nobody counts on it.
 	Parked
 	Retired
 
@@ -56,6 +54,7 @@ type Member struct {
 	node      list.Node[Member]
 	state     State
 	idleSince time.Duration
+	spell     uint64       // This is the crew's, from when it was last woken with a task.
 	handed    backlog.Item // This was given to it while it was awake.
 
 	// These are written under the lock while it is parked, and read once it has been woken.
@@ -70,15 +69,22 @@ func (m *Member) State() State { return m.state }
 // IdleSince returns when m, which is idle, became so.
 func (m *Member) IdleSince() time.Duration { return m.idleSince }
 
-// A Crew is empty in its zero value.
+// A Crew is ready once it has had Init.
 type Crew struct {
+	clock  *alarm.Clock
 	idle   list.List[Member] // This is a stack, with the longest idle at the front.
 	counts [states]int
 	toWake *Member
 
-	unwoken  list.List[Member] // These are Busy, and wait for the relay to reach them.
-	relaying bool              // This says that a member has been woken, and has yet to call Relay.
+	unwoken    list.List[Member] // These are Busy, and wait for the relay to reach them.
+	spell      uint64            // This numbers the current spell.
+	spellBegan time.Duration
+	underWay   int          // This counts the members that were woken with a task in that spell, and have yet to call Relay.
+	nudgedAt   atomic.Int64 // This is read without the lock.
 }
+
+// Init gives c its pool's clock.
+func (c *Crew) Init(clock *alarm.Clock) { c.clock = clock }
 
 // Count returns how many members are in a state other than Free and Retired.
 func (c *Crew) Count(state State) int { return c.counts[state] }
@@ -129,7 +135,7 @@ func (c *Crew) Bed(m *Member, now time.Duration) {
 }
 
 // Launch starts the goroutine of a new member once the lock is released.
-// If first is an item, the member is busy with it, and starts when the relay reaches it.
+// If first is an item, the member is busy with it, and may have to wait for the relay.
 func (c *Crew) Launch(m *Member, first backlog.Item) {
 	if first.None() {
 		c.wakeLater(m)
@@ -146,42 +152,6 @@ func (c *Crew) HandOff(it backlog.Item) {
 		m.handed = it
 		c.Set(m, Busy)
 	}
-}
-
-func (c *Crew) deliver(m *Member, it backlog.Item) {
-	m.delivered = it
-	c.Set(m, Busy)
-	c.unwoken.PushBack(&m.node, m)
-	if !c.relaying {
-		c.Relay()
-	}
-}
-
-// Relay wakes the next member that has been given a task. Each such member calls it before it runs its own.
-func (c *Crew) Relay() {
-	m := c.unwoken.Front()
-	if c.relaying = m != nil; c.relaying {
-		c.unwoken.Remove(&m.node)
-		c.wakeLater(m)
-	}
-}
-
-// CanRelieve reports whether a member is still asleep with a task.
-func (c *Crew) CanRelieve() bool { return c.unwoken.Len() > 0 }
-
-// Relieve returns the task of the first such member, which is idle from now.
-func (c *Crew) Relieve(now time.Duration) backlog.Item {
-	m := c.unwoken.Front()
-	c.unwoken.Remove(&m.node)
-	c.Rest(m, Parked, now)
-	return m.TakeDelivered()
-}
-
-// Nudge wakes the member that went idle last to look for a task. No member is awake.
-func (c *Crew) Nudge() {
-	m := c.idle.Back()
-	c.count(m, Awake)
-	c.wakeLater(m)
 }
 
 // Retire tells m to exit.

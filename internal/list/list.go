@@ -77,3 +77,12 @@ func (l *List[T]) All() iter.Seq[*T] {
 		}
 	}
 }
+
+// Backward yields the owners from back to front.
+func (l *List[T]) Backward() iter.Seq[*T] {
+	return func(yield func(*T) bool) {
+		for n := l.back; n != nil && yield(n.owner); {
+			n = n.prev
+		}
+	}
+}

@@ -35,6 +35,9 @@ func TestBehavesAsASlice(t *testing.T) {
 
 		require.Equal(t, len(want), l.Len())
 		require.True(t, slices.Equal(want, slices.Collect(l.All())))
+		backward := slices.Collect(l.Backward())
+		slices.Reverse(backward)
+		require.True(t, slices.Equal(want, backward))
 		var front, back *element
 		if len(want) > 0 {
 			front, back = want[0], want[len(want)-1]

@@ -56,7 +56,7 @@ func Watch(tasks ...*Task) {
 		if !t.Unwatched() {
 			return
 		}
-		if !t.Expired() {
+		if !IsClosed(t.expiry()) { // A channel that is open is its context's own.
 			t.watch()
 		}
 		if t.Expired() { // Its watcher may have fired before it joined.

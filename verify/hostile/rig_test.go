@@ -10,10 +10,12 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/executor/executor"
+	"github.com/executor/executor/internal/crew"
 	"github.com/executor/executor/internal/task"
 	"github.com/executor/executor/verify/internal/rounds"
 )
@@ -57,6 +59,7 @@ func init() { task.WatchDelay = 0 }
 // inRounds plays n rounds, each on a new pool in a bubble of its own, and closes the pool after each.
 func inRounds(t *testing.T, n int, newShape func(*rand.Rand) shape, round func(*rig)) {
 	rounds.Run(t, n, func(t *testing.T, rng *rand.Rand) {
+		crew.Spell = rounds.Pick(rng, time.Hour, -1) // The fake clock stands still while a worker is on its way.
 		synctest.Test(t, func(t *testing.T) {
 			r := newRig(t, rng, newShape(rng), rng.IntN(3) == 0)
 			round(r)

@@ -5,6 +5,7 @@ import "slices"
 func library(name string) test   { return test{suite{"tests", false}, name} }
 func queue(name string) test     { return test{suite{"internal/fifo", false}, name} }
 func calendar(name string) test  { return test{suite{"internal/calendar", false}, name} }
+func crew(name string) test      { return test{suite{"internal/crew", false}, name} }
 func hostile(name string) test   { return test{suite{"verify/hostile", true}, name} }
 func linearize(name string) test { return test{suite{"verify/linearize", true}, name} }
 

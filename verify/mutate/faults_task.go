@@ -73,7 +73,7 @@ var taskFaults = []fault{
 	// A web framework's context may be live again by the time it is asked why it ended.
 	{"recycled/error-is-nil", "internal/task/context.go", library("TestWaitWhoseContextIsRecycledFails"),
 		"cmp.Or(ctx.Err(), context.Canceled)", "ctx.Err()"},
-	{"recycled/channel-not-kept", "internal/task/expiry.go", library("TestTaskWhoseContextIsRecycledWhileItWaitsFails"),
+	{"recycled/channel-not-kept", "internal/task/expiry.go", library("TestTaskWhoseContextIsRecycledBeforeItIsWatchedFails"),
 		"return kind == cancelType || kind == timerType", "return kind != nil && ctx.Done() != nil"},
 	{"recycled/watcher-trusts-context", "internal/task/watch.go", library("TestTaskWhoseContextIsRecycledWhileItWaitsFails"),
 		"&steadyContext{t.ctx, w.done}", "t.ctx"},
@@ -95,7 +95,7 @@ var taskFaults = []fault{
 	{"watch/get-waits-for-the-patrol", "internal/task/wait.go", library("TestGetReturnsAtOnceForATaskWhoseContextHasEndedAndOtherWaitsPromptly"),
 		"if expiry == over {", "if true {"},
 	{"watch/started-task-stays-watched", "internal/task/task.go", library("TestWaitingTasksDoNotKeepFinishedOnesThatSharedTheirContext"),
-		"t.state.Or(started)\n\tt.unwatch()", "t.unwatch()\nt.state.Or(started)\nt.state.And(^watched)"},
+		"t.state.Or(started)\n\tt.unwatch()", "t.state.Or(started)"},
 	{"watch/second-wait-not-woken", "internal/task/wait.go", library("TestSeveralGetsOfOneFutureAllReturn"),
 		"defer t.Listen(*signal).Cancel()", ""},
 	{"patrol/none-after-fast-offer", "pool.go", library("TestWaitingTaskWhoseContextEndsFreesItsPlace"),
