@@ -120,23 +120,24 @@ func (p *Pool) signaled(signal uint32) bool {
 }
 
 func (p *Pool) publishLocked() {
-	if !p.backlog.HasFastPath() {
-		return // The signals say so for good.
-	}
 	var signals uint32
-	if p.lacksWorkersLocked() {
+	fast := p.backlog.HasFastPath()
+	if !fast || p.lacksWorkersLocked() {
 		signals |= lockBeforeOffer | balanceAfterOffer
 	}
 	if p.mayNudgeLocked() || p.permits.Any() {
 		signals |= balanceAfterOffer
-	} else if p.crew.Count(crew.Parked) > 0 {
-		signals |= hastenBeforeWait
 	}
 	if p.blocked.Urgent() {
 		signals |= lockBeforeOffer | balanceAfterPoll
 	}
-	// A signal would not do here: a worker that had just looked could still take a task out of turn.
-	p.backlog.Bar(p.ctl.workers() > p.max || p.loans.recalled.Len() > 0 || p.State() >= StateStop)
+	if p.crew.CanHasten() {
+		signals |= hastenBeforeWait
+	}
+	if fast {
+		// A signal would not do here: a worker that had just looked could still take a task out of turn.
+		p.backlog.Bar(p.ctl.workers() > p.max || p.loans.recalled.Len() > 0 || p.State() >= StateStop)
+	}
 	if signals != p.signals.Load() {
 		jitter.Point()
 		p.signals.Store(signals)
@@ -204,12 +205,12 @@ func (p *Pool) mayNudgeLocked() bool {
 	return p.crew.Count(crew.Parked) > 0 && p.crew.Count(crew.Awake) == 0
 }
 
-// hasten is called by a goroutine that is about to wait for tasks. If the awake worker is slow to come, it wakes
-// another, which can have the caller's processor.
+// hasten is called by a goroutine that is about to wait for tasks. If the workers that were woken are slow to come,
+// it wakes another, which can have the caller's processor.
 func (p *Pool) hasten() {
 	if p.signaled(hastenBeforeWait) && p.crew.NudgeIsOld() {
 		p.lock()
-		p.crew.GiveUpOnAwake()
+		p.crew.Hasten()
 		p.unlock()
 	}
 }

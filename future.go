@@ -299,7 +299,7 @@ func asCompleted[T any](ctx context.Context, futures []*Future[T], yield func(*F
 			c.subscription.Cancel()
 		}
 	}()
-	var ofOwnPool *task.Task
+	var sample *task.Task // This is of the caller's own pool, if any is.
 	for _, f := range futures {
 		t, err := f.pending(ctx)
 		if err != nil {
@@ -310,12 +310,12 @@ func asCompleted[T any](ctx context.Context, futures []*Future[T], yield func(*F
 			pending[f], c.subscription = c, t.Listen(c)
 			c.Notify(t)
 		}
-		if ofOwnPool == nil && !t.Settled() && t.Owner().Running(ctx) != nil {
-			ofOwnPool = t
+		if !t.Settled() && (sample == nil || t.Owner().Running(ctx) != nil) {
+			sample = t
 		}
 	}
 	for len(pending) > 0 {
-		if err := awaitAny(ctx, task.Wait{Over: news.any, Signal: news.signal, Wanted: news.wanted, Partial: true}, ofOwnPool); err != nil {
+		if err := awaitAny(ctx, task.Wait{Over: news.any, Signal: news.signal, Wanted: news.wanted, Partial: true}, sample); err != nil {
 			return err
 		}
 		for _, f := range news.take() {

@@ -66,9 +66,9 @@ const (
 
 // wait returns nil once w is over, or else why it ended. It lends the place of the running task that ctx belongs to, if any.
 func (p *Pool) wait(ctx context.Context, w task.Wait) error {
+	p.hasten()
 	lender := p.tasks.Running(ctx)
 	if lender == nil {
-		p.hasten()
 		return w.Await(ctx)
 	}
 	l := lending{Wait: w, pool: p, ctx: task.Steady(ctx), lender: lender}

@@ -122,6 +122,7 @@ func catalogue() []suite {
 		add("tasks that sleep 1 ms", 8, busyContenders(fixed(), untilDone), newRow("", 256, 1, 256).sleeping(ms))
 		add("tasks that sleep 1 ms on NewCached", 8, busyContenders(cached, untilDone), newRow("", 256, 1, 256).sleeping(ms))
 		add("Submit and Get behind another task", 8, roundTrips(fixed()), newRow("", 1, 1, 4).computing(200*µs))
+		add("Submit and Get behind another task, priority queue", 8, roundTrips(withQueue(priorityQueue)), newRow("", 1, 1, 4).computing(200*µs))
 		add("Submit and Get behind another task on NewCached", 8, roundTrips(cached), newRow("", 1, 1, 4).computing(200*µs))
 	}
 	requests := func(tasks, fanOut int, contenders ...contender) (rows []*row) {

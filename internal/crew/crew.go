@@ -104,6 +104,15 @@ func (c *Crew) LongestIdle() *Member { return c.idle.Front() }
 // LastIdle returns the member that went idle last, or nil.
 func (c *Crew) LastIdle() *Member { return c.idle.Back() }
 
+func (c *Crew) lastIdle(matches func(State) bool) *Member {
+	for m := range c.idle.Backward() {
+		if matches(m.state) {
+			return m
+		}
+	}
+	return nil
+}
+
 // Set puts m in a state that is not idle.
 func (c *Crew) Set(m *Member, state State) {
 	c.count(m, state)
@@ -144,9 +153,13 @@ func (c *Crew) Launch(m *Member, first backlog.Item) {
 	}
 }
 
-// HandOff gives an item to the member that went idle last. There is one.
+// HandOff gives an item to the member that went idle last, and to a Late one only if all are. There is one.
 func (c *Crew) HandOff(it backlog.Item) {
-	if m := c.idle.Back(); m.state == Parked {
+	m := c.idle.Back()
+	if c.counts[Late] < c.idle.Len() {
+		m = c.lastIdle(func(s State) bool { return s != Late })
+	}
+	if m.state == Parked {
 		c.deliver(m, it)
 	} else {
 		m.handed = it

@@ -26,6 +26,11 @@ func (c *Crew) deliver(m *Member, it backlog.Item) {
 	m.delivered = it
 	c.Set(m, Busy)
 	c.unwoken.PushBack(&m.node, m)
+	c.spurRelay()
+}
+
+// spurRelay wakes the next member, unless enough recent wake-ups are under way.
+func (c *Crew) spurRelay() {
 	if c.underWay == burst {
 		if now := c.clock.Now(); now-c.spellBegan > Spell {
 			c.spell, c.spellBegan, c.underWay = c.spell+1, now, 0
@@ -65,20 +70,20 @@ func (c *Crew) Relieve(now time.Duration) backlog.Item {
 // Nudge wakes the parked member that went idle last to look for a task. There is one.
 func (c *Crew) Nudge() {
 	c.nudgedAt.Store(int64(c.clock.Now()))
-	for m := range c.idle.Backward() {
-		if m.state == Parked {
-			c.count(m, Awake)
-			c.wakeLater(m)
-			return
-		}
-	}
+	m := c.lastIdle(func(s State) bool { return s == Parked })
+	c.count(m, Awake)
+	c.wakeLater(m)
 }
 
 // NudgeIsOld reports whether the last call of Nudge was more than a spell ago. It needs no lock.
 func (c *Crew) NudgeIsOld() bool { return c.clock.Now()-time.Duration(c.nudgedAt.Load()) > Spell }
 
-// GiveUpOnAwake makes each Awake member Late.
-func (c *Crew) GiveUpOnAwake() {
+// CanHasten reports whether some member sleeps on because another has been woken.
+func (c *Crew) CanHasten() bool { return c.CanRelieve() || c.counts[Parked] > 0 && c.counts[Awake] > 0 }
+
+// Hasten stops counting on old wake-ups. The caller has found that NudgeIsOld.
+func (c *Crew) Hasten() {
+	c.spurRelay()
 	for m := range c.idle.Backward() {
 		if c.counts[Awake] == 0 {
 			return

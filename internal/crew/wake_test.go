@@ -75,8 +75,35 @@ func TestLateMemberIsNotNudgedAgain(t *testing.T) {
 			assert.False(t, r.NudgeIsOld())
 			time.Sleep(time.Millisecond)
 			assert.True(t, r.NudgeIsOld())
-			r.GiveUpOnAwake()
+			r.Hasten()
 			assert.Equal(t, []int{0, i + 1, 3}, []int{r.Count(crew.Awake), r.Count(crew.Late), r.Idle()})
 		}
+	})
+}
+
+func TestHastenSpursARelayThatHasStalled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(3)
+		r.handOff(3)
+		r.Hasten()
+		assert.ElementsMatch(t, []int{0, 1}, r.woken())
+		time.Sleep(time.Millisecond)
+		assert.True(t, r.CanHasten())
+		r.Hasten()
+		assert.Equal(t, []int{2}, r.woken())
+		assert.False(t, r.CanHasten())
+	})
+}
+
+func TestLateMemberIsGivenATaskLast(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(2)
+		r.Nudge()
+		assert.Equal(t, []int{0}, r.woken())
+		r.Hasten()
+		r.handOff(1)
+		assert.Equal(t, []int{1}, r.woken())
+		r.handOff(1)
+		assert.False(t, r.members[0].TakeHanded().None())
 	})
 }
