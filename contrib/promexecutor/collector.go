@@ -11,19 +11,19 @@ import (
 type collector struct {
 	pool      *executor.Pool
 	labels    prometheus.Labels
-	wait, run prometheus.Histogram
+	wait, run *histogram
 }
 
 func newCollector(pool *executor.Pool, name string, buckets []float64) *collector {
 	labels := prometheus.Labels{"pool": name}
-	histogram := func(name, help string) prometheus.Histogram {
-		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, ConstLabels: labels, Buckets: buckets})
+	timing := func(name, help string) *histogram {
+		return newHistogram(prometheus.HistogramOpts{Name: name, Help: help, ConstLabels: labels, Buckets: buckets})
 	}
 	return &collector{
 		pool:   pool,
 		labels: labels,
-		wait:   histogram("executor_task_wait_seconds", "Time from a task's submission, or its falling due, to its start."),
-		run:    histogram("executor_task_run_seconds", "Time from a task's start to its end."),
+		wait:   timing("executor_task_wait_seconds", "Time from a task's submission, or its falling due, to its start."),
+		run:    timing("executor_task_run_seconds", "Time from a task's start to its end."),
 	}
 }
 

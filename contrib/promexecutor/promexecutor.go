@@ -59,8 +59,8 @@ func WithMetrics(reg prometheus.Registerer, opts ...Option) executor.Option {
 		}
 		return executor.Hooks{
 			// The wait is recorded at the start, so that it shows even if the task never ends.
-			BeforeExecute: func(task executor.TaskInfo) { c.wait.Observe(task.Wait.Seconds()) },
-			AfterExecute:  func(task executor.TaskInfo) { c.run.Observe(task.Run.Seconds()) },
+			BeforeExecute: func(task executor.TaskInfo) { c.wait.observe(task.Wait) },
+			AfterExecute:  func(task executor.TaskInfo) { c.run.observe(task.Run) },
 			Terminated:    func() { reg.Unregister(c) },
 		}, nil
 	})

@@ -158,6 +158,28 @@ func TestHistogramsHoldWaitAndRunTime(t *testing.T) {
 	})
 }
 
+func TestHistogramsAddUpTheTasksOfEveryProcessor(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4))
+	synctest.Test(t, func(t *testing.T) {
+		registry := prometheus.NewRegistry()
+		pool := newPool(t, "a", promexecutor.WithMetrics(registry, promexecutor.WithBuckets(time.Second, 4*time.Second)))
+		for n := range 6 {
+			require.NoError(t, pool.Execute(func() { time.Sleep(time.Duration(n) * time.Second) }))
+			require.NoError(t, pool.WaitIdle(t.Context()))
+			runtime.GC()
+			runtime.GC() // After two collections, the next task counts as another processor's.
+		}
+		for range 2 {
+			assert.Subset(t, scrape(t, registry), map[string]float64{
+				`executor_task_run_seconds_sum{pool="a"}`:           15,
+				`executor_task_run_seconds_count{pool="a"}`:         6,
+				`executor_task_run_seconds_bucket{pool="a",le="1"}`: 2,
+				`executor_task_run_seconds_bucket{pool="a",le="4"}`: 5,
+			})
+		}
+	})
+}
+
 func TestStuckPoolShowsWhileItIsStuck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		registry := prometheus.NewRegistry()
