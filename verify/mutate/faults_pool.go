@@ -21,7 +21,7 @@ var poolFaults = []fault{
 	{"park/no-worker-started-for-backlog", "ctl.go", library("TestHigherCoreStartsWorkersForTheBacklog"),
 		"p.backlog.RunnableLen() > idle()+p.crew.NotSetUp()", "p.ctl.workers() == 0"},
 	{"park/settle-before-available", "worker.go", hostile("TestNothingIsRejectedBelowMaxPlusCapacity"),
-		"func (w *worker) getTask() item {", "func (w *worker) getTask() item {\nw.settle()"},
+		"func (w *worker) getTask() item {", "func (w *worker) getTask() item {\nw.Settle()"},
 	{"park/delivery-not-cleared", "internal/crew/crew.go", library("TestNothingKeepsAnEndedTasksClosureAlive"),
 		"it, m.delivered = m.delivered, it", "it = m.delivered"},
 
