@@ -32,19 +32,20 @@ func (t *trial) startHogs() (stop func()) {
 type busyUse func(t *trial, submit func(func()) error)
 
 func busyContenders(newPool constructor, use busyUse) []contender {
-	return []contender{
-		onPool(newPool, func(t *trial, p *executor.Pool) { use(t, executeOn(p)) }),
-		{name: channelPool.name, run: func(t *trial) {
-			tasks := make(chan func(), min(t.capacity, t.tasks))
-			var workers sync.WaitGroup
-			for range t.workers {
-				serveChannel(&workers, tasks)
-			}
-			use(t, func(task func()) error { tasks <- task; return nil })
-			close(tasks)
-			workers.Wait()
-		}},
-	}
+	return []contender{onPool(newPool, func(t *trial, p *executor.Pool) { use(t, executeOn(p)) }), busyChannel(use)}
+}
+
+func busyChannel(use busyUse) contender {
+	return contender{name: channelPool.name, run: func(t *trial) {
+		tasks := make(chan func(), min(t.capacity, t.tasks))
+		var workers sync.WaitGroup
+		for range t.workers {
+			serveChannel(&workers, tasks)
+		}
+		use(t, func(task func()) error { tasks <- task; return nil })
+		close(tasks)
+		workers.Wait()
+	}}
 }
 
 // besideParkedWorkers makes every worker park, and then calls timed at the start of a time slice among the hogs.
@@ -110,7 +111,7 @@ func roundTrips(newPool constructor) []contender {
 			t.produce(roundTrip)
 		})
 	}
-	withReply := busyContenders(newPool, func(t *trial, submit func(func()) error) {
+	withReply := busyChannel(func(t *trial, submit func(func()) error) {
 		reply := make(chan struct{}, 1)
 		behindAnother(t, submit, func(i int) {
 			check(submit(func() { t.do(i); reply <- struct{}{} }))
@@ -123,5 +124,5 @@ func roundTrips(newPool constructor) []contender {
 			expect(i, must(f.Get(t.shared)))
 		})
 	})
-	return []contender{withFuture, withReply[1]}
+	return []contender{withFuture, withReply}
 }
