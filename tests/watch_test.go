@@ -380,3 +380,28 @@ func TestNothingStaysOfWatchedTasksThatFellDueTogether(t *testing.T) {
 		assert.Less(t, growth(), int64(flat))
 	})
 }
+
+// A dawdlingContext takes a second to give its first answer, which is out of date by then.
+type dawdlingContext struct {
+	context.Context
+	asked atomic.Bool
+}
+
+func (c *dawdlingContext) Err() error {
+	err := c.Context.Err()
+	if !c.asked.Swap(true) {
+		time.Sleep(time.Second)
+	}
+	return err
+}
+
+func TestDeadlineThatPassesDuringASubmissionIsNotTakenForACancellation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx := &dawdlingContext{Context: endingAfter(t, time.Millisecond)}
+		f, err := executor.Submit(ctx, newFixed(t, 1), calling(mustNotRun(t)))
+		if err == nil {
+			err = errorOf(f.Get(t.Context()))
+		}
+		assert.Equal(t, context.DeadlineExceeded, err)
+	})
+}

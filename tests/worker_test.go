@@ -91,8 +91,6 @@ func TestTrickleOfWorkLetsTheOtherWorkersRetire(t *testing.T) {
 	})
 }
 
-// The fake clock stops at every timer, and not at all while a goroutine spins:
-// a periodic timer or a busy loop would keep this test from ever ending.
 // The first workers to start take over most of a burst of short tasks, so the others have never run.
 func TestWorkersThatABurstSparedAreStillOfUse(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
@@ -118,6 +116,8 @@ func TestWorkersThatABurstSparedAreStillOfUse(t *testing.T) {
 	})
 }
 
+// The fake clock stops at every timer, and not at all while a goroutine spins:
+// a periodic timer or a busy loop would keep this test from ever ending.
 func TestIdlePoolSleepsThroughACentury(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := grownPool(t, 2, 4, executor.WithKeepAlive(time.Millisecond))
