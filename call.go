@@ -3,6 +3,7 @@ package executor
 import (
 	"github.com/executor/executor/internal/alarm"
 	"github.com/executor/executor/internal/crew"
+	"github.com/executor/executor/internal/governor"
 	"github.com/executor/executor/internal/panics"
 	"github.com/executor/executor/internal/stack"
 	"github.com/executor/executor/internal/task"
@@ -18,7 +19,7 @@ import (
 // runInFreePlace runs t on the calling goroutine, and reports whether it could.
 func (p *Pool) runInFreePlace(t *task.Task) bool {
 	// When another pool stops t's submitter, only a wait would hear of it.
-	if parent := t.Parent(); p.hasSites() || parent != nil && parent.Owner() != &p.tasks || t.Doom() != nil {
+	if parent := t.Parent(); p.hasSites() || p.throttle != nil || parent != nil && parent.Owner() != &p.tasks || t.Doom() != nil {
 		return false
 	}
 	if p.ctl.workers() > maxInlineDepth && stack.Deep() { // Each call within another needs a place of its own.
@@ -47,24 +48,28 @@ func (p *Pool) runInFreePlace(t *task.Task) bool {
 func (p *Pool) takePlace(t *task.Task) *crew.Member {
 	p.mu.Lock()
 	defer p.unlock()
-	if p.crew.Idle() == 0 || p.permits.Mislaid() {
+	if p.crew.Idle() == 0 || p.vacanciesLocked() <= 0 || p.permits.Mislaid() {
 		p.revokePermitsLocked()
 	}
 	m := p.crew.LastIdle()
-	if m == nil || m.State() != crew.Parked || p.hasWorkLocked() || p.blocked.Len() > 0 || p.acceptLocked(item{Task: t}, task.Keep) != nil {
+	if m == nil || m.State() != crew.Parked || p.vacanciesLocked() <= 0 || p.hasWaitingLocked() || p.blocked.Len() > 0 ||
+		p.acceptLocked(item{Task: t}, task.Keep) != nil {
 		return nil
 	}
 	p.crew.Set(m, crew.Busy)
+	p.beginLocked(&m.Seat, item{Task: t}, governor.Own)
 	return m
 }
 
 // returnPlace counts t, which ran in the place of m, by a permit or by nil.
 func (p *Pool) returnPlace(m *crew.Member, t *task.Task, used *crew.Permit) {
+	m.Note(t)
 	p.mu.Lock()
 	if used != nil && !used.Revoked() {
 		p.revokePermitsLocked()
 	}
 	p.totals.count(lastOf(t))
+	p.endLocked(&m.Seat)
 	now := p.readClockLocked()
 	var next *crew.Permit
 	switch {
@@ -89,9 +94,11 @@ func (p *Pool) returnPlace(m *crew.Member, t *task.Task, used *crew.Permit) {
 }
 
 // wantsIdleWorkerLocked reports whether balancing would have a use for one, other than a task that is waiting.
+// A governor has one too, unless tasks are brief: it cannot time those that run on a permit.
 func (p *Pool) wantsIdleWorkerLocked() bool {
 	return p.State() != StateRunning || p.life.quiet != nil || p.blocked.Len()+p.loans.recalled.Len() > 0 ||
-		p.ctl.workers() > p.max || p.keepAlive == 0 && p.mayRetireLocked()
+		p.ctl.workers() > p.max || p.keepAlive == 0 && p.mayRetireLocked() ||
+		p.governor != nil && (!p.governor.Brief() || p.vacanciesLocked() < 0)
 }
 
 func (p *Pool) revokePermitsLocked() {

@@ -122,10 +122,10 @@ func (p *Pool) signaled(signal uint32) bool {
 func (p *Pool) publishLocked() {
 	var signals uint32
 	fast := p.backlog.HasFastPath()
-	if !fast || p.lacksWorkersLocked() {
+	if !fast || p.throttle != nil || p.lacksWorkersLocked() {
 		signals |= lockBeforeOffer | balanceAfterOffer
 	}
-	if p.mayNudgeLocked() || p.permits.Any() {
+	if p.mayNudgeLocked() || p.permits.Any() || p.missesCrowdLocked() {
 		signals |= balanceAfterOffer
 	}
 	if p.blocked.Urgent() {
@@ -136,7 +136,8 @@ func (p *Pool) publishLocked() {
 	}
 	if fast {
 		// A signal would not do here: a worker that had just looked could still take a task out of turn.
-		p.backlog.Bar(p.ctl.workers() > p.max || p.loans.recalled.Len() > 0 || p.State() >= StateStop)
+		p.backlog.Bar(p.ctl.workers() > p.max || p.vacanciesLocked() < 0 || p.throttle != nil ||
+			p.loans.recalled.Len() > 0 || p.State() >= StateStop)
 	}
 	if signals != p.signals.Load() {
 		jitter.Point()
@@ -146,15 +147,16 @@ func (p *Pool) publishLocked() {
 }
 
 // lacksWorkersLocked reports whether the pool would start a worker rather than leave a task waiting.
-func (p *Pool) lacksWorkersLocked() bool {
-	wanted := max(p.core, 1)
+func (p *Pool) lacksWorkersLocked() bool { return p.ctl.workers() < p.wantedWorkersLocked() }
+
+func (p *Pool) wantedWorkersLocked() int {
 	switch {
 	case p.setups.gaveUp:
-		wanted = 1
-	case p.growFirst:
-		wanted = p.max
+		return 1
+	case p.growFirst || p.throttle != nil && p.backlog.Len(backlog.Overflow) > 0:
+		return p.limit
 	}
-	return p.ctl.workers() < wanted
+	return max(p.core, 1)
 }
 
 func (p *Pool) lock() {
@@ -183,17 +185,18 @@ func (p *Pool) balanceLocked() bool {
 	switch idle := p.crew.Idle; {
 	case idle() > 0 && p.ctl.workers() > p.max:
 		p.retireLocked(p.crew.LongestIdle())
-	case p.loans.recalled.Len() > 0 && (idle() > 0 || p.ctl.workers() < p.max):
+	case p.loans.recalled.Len() > 0 && p.ctl.workers()-idle() < p.limit:
 		p.loans.recalled.Front().takeOverLocked()
 	case p.serveBlockedLocked():
+	case p.permits.Any() && p.hasWaitingLocked():
+		p.revokePermitsLocked()
+	case p.governor != nil && (p.crowdLocked(false) || p.throttle != nil && p.balanceThrottleLocked()):
 	case !p.hasWorkLocked():
 		jitter.Point()
 		return p.retireIdleLocked() || p.reportQuietLocked()
-	case p.permits.Any():
-		p.revokePermitsLocked()
 	case p.mayNudgeLocked():
 		p.crew.Nudge()
-	case p.lacksWorkersLocked() && p.backlog.RunnableLen() > idle()+p.crew.NotSetUp():
+	case p.lacksWorkersLocked() && min(p.backlog.RunnableLen(), p.turnsLocked()) > idle()+p.crew.NotSetUp():
 		p.addWorker(item{})
 	default:
 		return false
@@ -202,7 +205,7 @@ func (p *Pool) balanceLocked() bool {
 }
 
 func (p *Pool) mayNudgeLocked() bool {
-	return p.crew.Count(crew.Parked) > 0 && p.crew.Count(crew.Awake) == 0
+	return p.crew.Count(crew.Parked) > 0 && p.crew.Count(crew.Awake) == 0 && p.vacanciesLocked() > 0
 }
 
 // hasten is called by a goroutine that is about to wait for tasks. If the workers that were woken are slow to come,
@@ -215,11 +218,19 @@ func (p *Pool) hasten() {
 	}
 }
 
-// hasWorkLocked reports whether a worker would find a task.
-func (p *Pool) hasWorkLocked() bool { return p.State() < StateStop && p.backlog.Ready() }
+// hasWaitingLocked reports whether a task is waiting for a worker.
+func (p *Pool) hasWaitingLocked() bool { return p.State() < StateStop && p.backlog.Ready() }
+
+// hasWorkLocked reports whether a worker would find a task, and be allowed to start it.
+func (p *Pool) hasWorkLocked() bool { return p.hasWaitingLocked() && p.mayStartLocked(0) }
+
+// mayStartLocked reports whether the governor would let a task start, once the given number of workers have gone idle.
+func (p *Pool) mayStartLocked(freed int) bool {
+	return p.governor == nil || p.vacanciesLocked()+freed > 0 && p.turnsLocked() > 0
+}
 
 func (p *Pool) hasSpareWorkerLocked() bool {
-	return p.crew.Idle() > 0 || p.crew.NotSetUp() > p.backlog.Len(backlog.FirstTasks)
+	return (p.crew.Idle() > 0 || p.crew.NotSetUp() > p.backlog.Len(backlog.FirstTasks)) && p.mayStartLocked(0)
 }
 
 // handOffLocked gives an item to a spare worker: an idle one, or else one that is not yet set up.
@@ -269,7 +280,7 @@ func (p *Pool) retireLocked(m *crew.Member) {
 func (p *Pool) mayRetireLocked() bool { return p.coreTimeout || p.ctl.workers() > p.core }
 
 // retireIdleLocked retires the worker that has been idle longest if its time has come, or sets the
-// alarm for that time. No task is waiting for a worker.
+// alarm for that time. It has no task to start.
 func (p *Pool) retireIdleLocked() bool {
 	m := p.crew.LongestIdle()
 	if m == nil {
@@ -289,7 +300,7 @@ func (p *Pool) retireIdleLocked() bool {
 }
 
 func (p *Pool) expectsWorkLocked() bool {
-	return p.State() == StateRunning || p.backlog.Len(backlog.Delayed)+p.backlog.Len(backlog.Held) > 0 ||
+	return p.State() == StateRunning || p.hasWaitingLocked() || p.backlog.Len(backlog.Delayed)+p.backlog.Len(backlog.Held) > 0 ||
 		p.life.finishing && p.State() == StateShutdown && p.crew.Count(crew.Busy) > 0
 }
 
@@ -298,12 +309,15 @@ func (p *Pool) readClockLocked() time.Duration {
 	return p.lastRead
 }
 
-// ring is called by the pool's one alarm, which serves delayed tasks, idle workers and the patrol alike.
+// ring is called by the pool's one alarm, which serves delayed tasks, idle workers, a stalled limit and the patrol alike.
 func (p *Pool) ring() {
 	p.lock()
 	p.clock.Rang()
 	p.readClockLocked()
 	p.promoteLocked()
+	if p.governor != nil {
+		p.governor.Doubt()
+	}
 	patrols := p.patrol.due.Swap(false)
 	p.unlock() // This retires the workers whose time has come.
 	if patrols {

@@ -13,7 +13,7 @@ import (
 var (
 	// ErrRejected matches both ways in which a pool refuses a task: ErrSaturated and ErrShutdown.
 	ErrRejected = errors.New("executor: task rejected")
-	// ErrSaturated means that the pool had no room for the task.
+	// ErrSaturated means that the pool had no room for the task, or has shed it.
 	ErrSaturated = fmt.Errorf("%w: pool is saturated", ErrRejected)
 	// ErrShutdown means that the pool has been shut down.
 	ErrShutdown = fmt.Errorf("%w: pool is shut down", ErrRejected)
@@ -55,6 +55,7 @@ func (e *PanicError) Unwrap() error {
 type saturatedError struct {
 	name            string
 	workers, queued int
+	shed            bool
 }
 
 func (e *saturatedError) Error() string {
@@ -62,7 +63,11 @@ func (e *saturatedError) Error() string {
 	if e.name != "" {
 		pool += " " + strconv.Quote(e.name)
 	}
-	return fmt.Sprintf("%v: %s is saturated (%d workers busy, %d tasks queued)", ErrRejected, pool, e.workers, e.queued)
+	message := fmt.Sprintf("%v: %s is saturated (%d workers busy, %d tasks queued)", ErrRejected, pool, e.workers, e.queued)
+	if e.shed {
+		message += ": the task would not end before its deadline, or before its caller gave up"
+	}
+	return message
 }
 
 func (e *saturatedError) Unwrap() error { return ErrSaturated }

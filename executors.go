@@ -2,10 +2,12 @@ package executor
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/executor/executor/internal/alarm"
 	"github.com/executor/executor/internal/backlog"
+	"github.com/executor/executor/internal/governor"
 )
 
 const (
@@ -13,6 +15,8 @@ const (
 	defaultCapacity  = 1024
 	fixedCapacity    = 1 << 24
 	cachedMaxSize    = 1 << 20
+	adaptiveMaxSize  = 10_000
+	adaptiveCapacity = 1 << 16
 )
 
 // New returns a pool that keeps up to coreSize workers and grows to maxSize while its queue is full.
@@ -22,6 +26,13 @@ const (
 // So New(0, 8) runs one task at a time until 1024 wait. To grow before queueing, give [WithGrowFirst].
 func New(coreSize, maxSize int, opts ...Option) (*Pool, error) {
 	return newPool(preset{core: coreSize, max: maxSize, capacity: defaultCapacity}, opts)
+}
+
+// NewAdaptive returns a pool that needs no numbers. It finds out how many tasks should run at once, and in overload
+// refuses those that would end too late. It is New(1, 10_000, [WithAutoSize](), [WithShedding]()) with a queue of 65,536.
+func NewAdaptive(opts ...Option) (*Pool, error) {
+	adaptive := []Option{WithAutoSize(), WithShedding()}
+	return newPool(preset{core: 1, max: adaptiveMaxSize, capacity: adaptiveCapacity, options: adaptive}, opts)
 }
 
 // NewFixed returns a pool of n workers whose queue refuses only at 1<<24 tasks.
@@ -47,14 +58,15 @@ func newDelayingPool(n int, opts []Option) (*Pool, error) {
 type preset struct {
 	core, max, capacity int
 	single, scheduled   bool
+	options             []Option
 }
 
 func newPool(from preset, opts []Option) (*Pool, error) {
 	if err := checkSizes(from.core, from.max); err != nil {
 		return nil, err
 	}
-	p := &Pool{config: config{single: from.single, firstKeepAlive: defaultKeepAlive}, core: from.core, max: from.max}
-	for i, opt := range opts {
+	p := &Pool{config: config{single: from.single, firstKeepAlive: defaultKeepAlive}}
+	for i, opt := range slices.Concat(opts, from.options) {
 		if opt == nil {
 			return nil, invalid("option %d is nil, want the result of a With function", i)
 		}
@@ -73,6 +85,7 @@ func newPool(from preset, opts []Option) (*Pool, error) {
 		return nil, err
 	}
 	p.init(store)
+	p.resizeLocked(from.core, from.max) // Nobody else has the pool yet.
 	if err := p.attachObservers(); err != nil {
 		_ = p.Close() // This cannot fail.
 		return nil, err
@@ -89,6 +102,14 @@ func (p *Pool) init(store backlog.Store) {
 	p.crew.Init(&p.clock)
 	p.permits.Init(&p.clock)
 	p.blocked.Init((*host)(p), &p.totals.blocked)
+	p.fair, _ = store.(*backlog.Fair)
+	p.blocked.Thrifty, p.tasks.Sheds = p.fair != nil, p.sheds
+	if p.throttleWait != nil {
+		p.throttle = new(throttling)
+	}
+	if p.autoSize || p.sheds || p.fair != nil || p.throttle != nil {
+		p.governor = governor.New(&p.clock, &p.backlog, p.autoSize, p.sheds)
+	}
 	if p.setups.cancel = func(error) {}; p.setup != nil {
 		p.setups.ctx, p.setups.cancel = context.WithCancelCause(p.labeled(context.Background()))
 	}
@@ -106,7 +127,7 @@ func (p *Pool) attachObservers() error {
 		p.unlock()
 	}
 	_, builtin := p.backlog.Store.(backlog.Builtin)
-	p.bare = builtin && !p.tasks.Hooked
+	p.bare = builtin && !p.tasks.Hooked && p.fair == nil
 	p.ordered = p.tasks.Hooked || !p.backlog.HasFastPath()
 	return nil
 }

@@ -7,9 +7,11 @@ import (
 
 	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/crew"
+	"github.com/executor/executor/internal/governor"
 	"github.com/executor/executor/internal/list"
 	"github.com/executor/executor/internal/patience"
 	"github.com/executor/executor/internal/task"
+	"github.com/executor/executor/internal/throttle"
 )
 
 // Lending.
@@ -53,6 +55,7 @@ type lending struct {
 	listening                    bool
 	toLender, toTask, toRunnable *task.Subscription
 
+	asker        *throttle.Asker
 	patience     *patience.Wait
 	wantsDelayed bool // A wait for a delayed task may end with no worker's help.
 }
@@ -137,9 +140,13 @@ func (l *lending) stopListening() {
 	l.toLender.Cancel()
 	l.toTask.Cancel()
 	l.listening, l.toLender, l.toTask = false, nil, nil
-	if p := l.pool; l.patience != nil {
-		p.lock()
-		defer p.unlock()
+	if l.patience == nil && l.asker == nil {
+		return
+	}
+	p := l.pool
+	p.lock()
+	defer p.unlock()
+	if l.stopAskingLocked(); l.patience != nil {
 		p.loans.waits.Remove(l.patience)
 		l.patience = nil
 	}
@@ -150,13 +157,17 @@ func (l *lending) stopListening() {
 func (l *lending) lend() (found, lent bool) {
 	p := l.pool
 	p.lock()
+	l.stopAskingLocked()
 	t := l.dispatchAndFindLocked()
 	if t == nil {
 		p.unlock()
 		return false, false
 	}
 	l.passOnRunnable()
-	how := l.methodLocked(t)
+	how := patience.Hesitate
+	if l.hasTurnLocked() {
+		how = l.methodLocked(t)
+	}
 	// A stand-in's loan ends with a notice, for which the wait must be listening.
 	if how == patience.Hesitate || how == patience.StartStandIn && !l.listening || !l.lender.Borrow() {
 		l.patience.Hesitate()
@@ -167,18 +178,23 @@ func (l *lending) lend() (found, lent bool) {
 	if how == patience.StartStandIn {
 		l.runOnStandInAndUnlock(t)
 	} else {
-		l.runInlineAndUnlock(t)
+		l.runInlineAndUnlock(t, true)
 	}
 	return true, true
 }
 
-func (l *lending) runInlineAndUnlock(t *task.Task) {
+// runInlineAndUnlock runs t on the wait's goroutine. Unless t has work to do, it needs no turn and is not timed.
+func (l *lending) runInlineAndUnlock(t *task.Task, hasWork bool) {
 	p := l.pool
 	if !p.takeForLenderLocked(t, l.lender) {
 		p.unlock()
 		return
 	}
 	guest := p.seatGuestLocked(t)
+	if hasWork {
+		p.spendTurnLocked(false)
+		p.beginLocked(guest, item{Task: t}, governor.Borrowed)
+	}
 	p.unlock()
 	p.runAsGuest(guest, func() {
 		if l.patience != nil {
@@ -220,7 +236,7 @@ func (p *Pool) dispatchLocked() (gave bool) {
 	for {
 		gave = p.serveBlockedLocked() || gave
 		spare := p.hasSpareWorkerLocked()
-		if !spare && !p.lacksWorkersLocked() {
+		if !spare && !p.lacksWorkersLocked() || p.throttle != nil {
 			return gave
 		}
 		take := p.backlog.TakeQueued
@@ -315,7 +331,9 @@ func (ln *loan) repayLocked() {
 	if ln.node.Linked() {
 		ln.standIn.pool.loans.recalled.Remove(&ln.node)
 	}
-	ln.repaid.Store(true)
+	if !ln.repaid.Swap(true) && !ln.taken {
+		ln.standIn.pool.refundTurnLocked()
+	}
 	ln.signal.Notify(nil)
 }
 
@@ -352,6 +370,7 @@ func (ln *loan) callIn(recall bool) (running bool) {
 func (l *lending) runOnStandInAndUnlock(t *task.Task) {
 	ln := &loan{standIn: newWorker(l.pool), lender: l.lender, task: t, signal: l.Signal}
 	ln.standIn.loan = ln
+	l.pool.spendTurnLocked(false)
 	l.pool.crew.Launch(&ln.standIn.Member, item{})
 	l.pool.unlock()
 	defer l.patience.Renew()

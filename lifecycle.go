@@ -163,7 +163,7 @@ func (p *Pool) checkWait(ctx context.Context) error {
 	return nil
 }
 
-// reportQuietLocked lets WaitIdle return if it may. No task is waiting for a worker, unless one has just fallen due.
+// reportQuietLocked lets WaitIdle return if it may. No task can start, unless one has just fallen due.
 func (p *Pool) reportQuietLocked() bool {
 	if p.life.quiet == nil || p.crew.Count(crew.Busy) > 0 || p.guests > 0 || !p.backlog.Idle() {
 		return false
@@ -210,8 +210,10 @@ func (p *Pool) seatGuestLocked(t *task.Task) *crew.Seat {
 func (p *Pool) runAsGuest(guest *crew.Seat, run func()) {
 	t := guest.Task.Load()
 	defer func() {
+		guest.Note(t)
 		p.lock()
 		p.totals.count(lastOf(t))
+		p.endLocked(guest)
 		guest.Settle()
 		p.guests--
 		p.vacateAndUnlock(guest)

@@ -110,6 +110,7 @@ type Stats struct {
 
 	Core    int // the core size
 	Max     int // the maximum size
+	Limit   int // how many tasks may run at once: Max, unless the pool has WithAutoSize
 	Workers int // workers now
 	Active  int // Workers - Idle
 	Idle    int // workers that wait for a task
@@ -123,7 +124,7 @@ type Stats struct {
 	Panicked  uint64 // those of them that panicked or called runtime.Goexit
 	Discarded uint64 // tasks that a policy dropped or detached
 	Canceled  uint64 // tasks cancelled while they waited, or handed back by ShutdownNow
-	Rejected  uint64 // submissions that got a policy's error or ErrShutdown
+	Rejected  uint64 // submissions that were refused, or that gave up while they waited for room
 }
 
 // totals are the counts of what does not go by the fast path, whose queue counts for itself.
@@ -168,7 +169,7 @@ func (p *Pool) Stats() Stats {
 	p.promoteLocked()
 	workers, idle := p.ctl.workers(), p.crew.Idle()
 	s := Stats{
-		State: p.State(), Core: p.core, Max: p.max,
+		State: p.State(), Core: p.core, Max: p.max, Limit: p.limit,
 		Workers: workers, Active: workers - idle, Idle: idle, Largest: p.totals.largest,
 		Queued:  p.backlog.RunnableLen() + p.backlog.Len(backlog.Held),
 		Delayed: p.backlog.Len(backlog.Delayed), Blocked: int(p.totals.blocked.Load()),
@@ -202,7 +203,7 @@ func (p *Pool) OldestWait() time.Duration {
 func (s Stats) LogValue() slog.Value {
 	return slog.GroupValue(
 		slog.String("state", s.State.String()),
-		slog.Int("core", s.Core), slog.Int("max", s.Max),
+		slog.Int("core", s.Core), slog.Int("max", s.Max), slog.Int("limit", s.Limit),
 		slog.Int("workers", s.Workers), slog.Int("active", s.Active), slog.Int("idle", s.Idle), slog.Int("largest", s.Largest),
 		slog.Int("queued", s.Queued), slog.Int("delayed", s.Delayed), slog.Int("blocked", s.Blocked),
 		slog.Uint64("accepted", s.Accepted), slog.Uint64("completed", s.Completed), slog.Uint64("panicked", s.Panicked),

@@ -9,18 +9,20 @@ import (
 type Option func(*config) error
 
 type config struct {
-	name           string
-	firstKeepAlive time.Duration
-	queue          Queue
-	policy         Policy // Nil stands for Abort.
-	blocks         bool   // This says that the policy is Block, which needs no task record.
-	handler        func(error)
-	observers      []func(*Pool) (Hooks, error)
-	setup          func(context.Context, int) (context.Context, func(), error)
-	coreTimeout    bool
-	growFirst      bool
-	cancelDelayed  bool
-	single         bool
+	name            string
+	firstKeepAlive  time.Duration
+	queue           Queue
+	policy          Policy // Nil stands for Abort.
+	blocks          bool   // This says that the policy is Block, which needs no task record.
+	handler         func(error)
+	observers       []func(*Pool) (Hooks, error)
+	setup           func(context.Context, int) (context.Context, func(), error)
+	throttleWait    func(context.Context) error
+	autoSize, sheds bool
+	coreTimeout     bool
+	growFirst       bool
+	cancelDelayed   bool
+	single          bool
 }
 
 // option applies set, unless err says that its argument is invalid.

@@ -9,6 +9,7 @@ import (
 	"github.com/executor/executor/internal/alarm"
 	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/crew"
+	"github.com/executor/executor/internal/governor"
 	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/list"
 	"github.com/executor/executor/internal/task"
@@ -24,17 +25,23 @@ type Pool struct {
 	bare    bool // This says that Execute can queue its function without a task record.
 	ordered bool // This says that every task will need its Order.
 	life    lifecycle
+	// Most pools have none of these.
+	governor *governor.Governor
+	fair     *backlog.Fair
+	throttle *throttling
 
 	// These are written under mu, and read without it.
-	ctl     ctlWord
-	signals atomic.Uint32
-	tasks   task.Owner
-	backlog backlog.Backlog
-	patrol  patrol
-	permits crew.Permits
+	ctl         ctlWord
+	signals     atomic.Uint32
+	sharedLimit atomic.Int32
+	tasks       task.Owner
+	backlog     backlog.Backlog
+	patrol      patrol
+	permits     crew.Permits
 
 	mu        sync.Mutex
 	core, max int
+	limit     int // This is how many tasks may run at once. It is max, unless the pool sizes itself.
 	keepAlive time.Duration
 	crew      crew.Crew
 	seats     list.List[crew.Seat] // These are the goroutines that can be running a task.
@@ -90,7 +97,7 @@ func (p *Pool) ExecuteContext(ctx context.Context, fn func(context.Context), opt
 
 // execute is the one way into the pool. It returns nil if it has accepted the item.
 func (p *Pool) execute(it item, mode task.Mode) error {
-	if mode.Queues() && !p.signaled(lockBeforeOffer) && p.backlog.OfferFast(it) {
+	if mode.Queues() && !p.signaled(lockBeforeOffer) && !(p.sheds && it.Task.Assessed()) && p.backlog.OfferFast(it) {
 		if p.signaled(balanceAfterOffer) {
 			p.balance()
 		}
@@ -115,7 +122,7 @@ func (p *Pool) executeSlow(it item, mode task.Mode) error {
 	case !task.IsNoRoom(err) || mode == task.Try:
 		return err
 	case mode == task.WaitForRoom || p.State() != StateRunning: // The policy is not asked after shutdown.
-		return p.waitForRoom(it, nil)
+		return p.waitForRoomAsHelper(it, nil)
 	}
 	return p.reject(it)
 }
@@ -142,7 +149,7 @@ func (p *Pool) acceptLocked(it item, mode task.Mode) error {
 	case task.Overflow:
 		p.placeOrOverflowLocked(it.Task)
 	default:
-		if !p.placeLocked(it) {
+		if !p.placeLocked(it, true) && (!p.crowdLocked(true) || !p.placeLocked(it, true)) {
 			return task.ErrNoRoom
 		}
 	}
@@ -167,12 +174,15 @@ func (p *Pool) submitterOf(t *task.Task) *task.Task {
 }
 
 // placeLocked is the JDK's order of admission: a core worker, the queue, an extra worker. It reports false if all are full.
-func (p *Pool) placeLocked(it item) bool {
+func (p *Pool) placeLocked(it item, mayShed bool) bool {
+	if p.throttle != nil {
+		return !(mayShed && p.shedsLocked(it.Task, 0)) && p.queueThrottledLocked(it)
+	}
 	workers := p.ctl.workers()
 	if workers >= p.core {
-		queueFirst := !p.growFirst || workers >= p.max
+		queueFirst := !p.growFirst || workers >= p.limit
 		for {
-			if queueFirst && p.backlog.Offer(it) {
+			if queueFirst && !(mayShed && p.shedsLocked(it.Task, 0)) && p.backlog.Offer(it) {
 				return true
 			}
 			jitter.Point()
@@ -188,7 +198,7 @@ func (p *Pool) placeLocked(it item) bool {
 			jitter.Point()
 			p.handOffLocked(first)
 		}
-		if workers >= p.max {
+		if workers >= p.limit {
 			return false
 		}
 	}
@@ -198,7 +208,7 @@ func (p *Pool) placeLocked(it item) bool {
 
 func (p *Pool) placeOrOverflowLocked(t *task.Task) {
 	p.serveBlockedLocked() // They came first.
-	if !p.placeLocked(item{Task: t}) {
+	if !p.placeLocked(item{Task: t}, false) {
 		p.backlog.Put(t, backlog.Overflow)
 	}
 }
@@ -217,11 +227,12 @@ func (p *Pool) Prestart() int {
 // Resize sets both sizes in one step, or returns [ErrInvalid] and changes nothing. A higher core size
 // starts workers for the waiting tasks. Above a lower maximum, workers leave as they become free;
 // above a lower core size, after the keep-alive. No running task is disturbed.
+// On a pool with [WithAutoSize], the sizes are the bounds of its limit.
 func (p *Pool) Resize(coreSize, maxSize int) error {
 	if p.single {
 		return invalid("cannot resize a pool from NewSingle to core %d, max %d; want NewFixed(1) for that", coreSize, maxSize)
 	}
-	return p.tune(checkSizes(coreSize, maxSize), func() { p.core, p.max = coreSize, maxSize })
+	return p.tune(checkSizes(coreSize, maxSize), func() { p.resizeLocked(coreSize, maxSize) })
 }
 
 // SetKeepAlive changes how long a worker that may retire stays idle first. The time that workers

@@ -5,6 +5,7 @@ import (
 	"reflect"
 
 	"github.com/executor/executor/internal/backlog"
+	"github.com/executor/executor/internal/governor"
 	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/stack"
 	"github.com/executor/executor/internal/task"
@@ -20,12 +21,19 @@ import (
 // and nil discards the task.
 type Policy func(p *Pool, t Task) error
 
-// Abort refuses the task with an [ErrSaturated] that gives the pool's name and load. It is the default.
-func Abort(p *Pool, _ Task) error {
+// Abort refuses the task with an [ErrSaturated] that gives the pool's name and load, and says if the task was shed.
+// It is the default.
+func Abort(p *Pool, t Task) error {
 	if err := p.check(context.Background(), true); err != nil {
 		return err
 	}
-	return &saturatedError{name: p.name, workers: p.ctl.workers(), queued: p.backlog.Len(backlog.Queue)}
+	return p.saturated(t.t)
+}
+
+// saturated returns the refusal of t, which may be nil. It needs no lock.
+func (p *Pool) saturated(t *task.Task) error {
+	workers := min(p.ctl.workers(), int(p.sharedLimit.Load()))
+	return &saturatedError{name: p.name, workers: workers, queued: p.backlog.Len(backlog.Queue), shed: t.Shed()}
 }
 
 // CallerRuns runs the task on the submitter's goroutine, which slows the submitter down. Hooks, panics
@@ -38,7 +46,8 @@ func Discard(p *Pool, t Task) error { return dispose(p, t, discard) }
 
 // DiscardOldest drops the head of the queue to make room; from a [NewPriorityQueue], the oldest task of
 // the lowest priority, or the new task if that is lower still. Where dropping makes no room,
-// it drops the new task. The future of a dropped task gets [ErrDiscarded].
+// or the new task was shed, it drops the new task. From a [NewFairQueue] it drops only a task of the same tenant.
+// The future of a dropped task gets [ErrDiscarded].
 func DiscardOldest(p *Pool, t Task) error { return dispose(p, t, displace) }
 
 // Block waits for room, until the task's context ends (its error) or the pool shuts down ([ErrShutdown]).
@@ -46,7 +55,7 @@ func DiscardOldest(p *Pool, t Task) error { return dispose(p, t, displace) }
 // so that it cannot deadlock. Beyond 10,000 such calls within one another, the new task is accepted
 // over the queue's capacity instead.
 func Block(p *Pool, t Task) error {
-	return dispose(p, t, func(p *Pool, t *task.Task) error { return p.waitForRoom(item{Task: t}, nil) })
+	return dispose(p, t, func(p *Pool, t *task.Task) error { return p.waitForRoom(blockedItem{item: item{Task: t}}, nil) })
 }
 
 func isBlock(policy Policy) bool {
@@ -80,12 +89,12 @@ func (t Task) Detach() func() {
 // reject deals with an item for which the pool had no room.
 func (p *Pool) reject(it item) (err error) {
 	if p.blocks {
-		err = p.waitForRoom(it, nil)
+		err = p.waitForRoom(blockedItem{item: it}, nil)
 	} else if err = p.retryAfterSweep(it); task.IsNoRoom(err) {
 		err = p.askPolicy(it)
 	}
-	if err != nil && !is(err, ErrShutdown) { // Every way in counts that error for itself.
-		p.totals.rejected.Add(1)
+	if err != nil {
+		(*host)(p).GaveUp(err)
 	}
 	return err
 }
@@ -96,10 +105,15 @@ func (p *Pool) retryAfterSweep(it item) error {
 	if !p.patrol.ever.Load() {
 		return task.ErrNoRoom
 	}
+	// This bounds the time of a refusal. Those of a pool that sheds are many, and rest on an estimate anyway.
+	contexts := 2048
+	if it.Task.Shed() {
+		contexts = 32
+	}
 	for {
 		withdrawn := p.totals.withdrawn.Load()
 		p.watchWaiting()
-		p.tasks.Sweep()
+		p.tasks.Sweep(contexts)
 		if err := p.execute(it, task.Try); !task.IsNoRoom(err) || p.totals.withdrawn.Load() == withdrawn {
 			return err
 		}
@@ -108,7 +122,7 @@ func (p *Pool) retryAfterSweep(it item) error {
 
 func (p *Pool) askPolicy(it item) (err error) {
 	if p.policy == nil {
-		return Abort(p, Task{})
+		return p.saturated(it.Task)
 	}
 	t := p.taskOf(it)
 	t.Reject()
@@ -173,12 +187,16 @@ func discard(p *Pool, t *task.Task) error {
 
 func runOnSubmitter(p *Pool, t *task.Task) error {
 	submitter := p.submitterOf(t)
-	p.lock()
+	if err := p.lockWithTurn(t); err != nil {
+		return err
+	}
 	if err := p.acceptLocked(item{Task: t}, task.Keep); err != nil {
 		p.unlock()
 		return err
 	}
 	guest := p.seatGuestLocked(t)
+	p.spendTurnLocked(false)
+	p.beginLocked(guest, item{Task: t}, governor.Outside)
 	p.unlock()
 	if t.Depth = submittersDepth; !stack.Deep() {
 		p.runAsGuest(guest, func() { t.Run(p.siteBeneath(submitter)) })
@@ -212,7 +230,7 @@ func displace(p *Pool, t *task.Task) error {
 	p.lock()
 	p.serveBlockedLocked() // They came first.
 	err := p.acceptLocked(it, task.Try)
-	for tries := 0; task.IsNoRoom(err) && tries < maxEvictions; tries++ {
+	for tries := 0; task.IsNoRoom(err) && !t.Shed() && tries < maxEvictions; tries++ {
 		victim := p.backlog.Evict(t)
 		victims = append(victims, victim)
 		jitter.Point()
@@ -231,21 +249,35 @@ func displace(p *Pool, t *task.Task) error {
 type blockedItem struct {
 	item
 	arrival uint64
+	helper  bool // This says that the submitter would rather be refused than miss its deadline.
 }
 
 // A task that resubmits itself to a full pool would otherwise never let its ancestors go on.
 const maxBlockedDepth = 10_000
 
+// waitForRoomAsHelper is waitForRoom for a task that does not meet the policy, and has just found no room.
+func (p *Pool) waitForRoomAsHelper(it item, until *task.Task) error {
+	err := p.unlessDoomedToMiss(it.Task, task.ErrNoRoom)
+	if task.IsNoRoom(err) {
+		err = p.waitForRoom(blockedItem{item: it, helper: true}, until)
+	}
+	if err != nil && !task.IsNoRoom(err) {
+		(*host)(p).GaveUp(err)
+	}
+	return err
+}
+
 // waitForRoom accepts an item once the pool has room for it, or a wait runs it.
 // If until is not nil, it gives up with task.ErrNoRoom when that task settles.
-func (p *Pool) waitForRoom(it item, until *task.Task) error {
-	t := it.Task
+func (p *Pool) waitForRoom(b blockedItem, until *task.Task) error {
+	t := b.Task
 	if t != nil {
 		if submitter := p.submitterOf(t); submitter != nil && submitter.Depth == maxBlockedDepth {
-			return p.execute(it, task.Overflow)
+			return p.execute(b.item, task.Overflow)
 		}
 	}
-	return p.blocked.Wait(t, blockedItem{it, p.backlog.Arrival()}, func(w task.Wait) error {
+	b.arrival = p.backlog.Arrival()
+	return p.blocked.Wait(t, b, func(w task.Wait) error {
 		if t != nil {
 			t.Announce()
 			w.Wanted = only(t)
@@ -265,8 +297,13 @@ func (p *Pool) waitForRoom(it item, until *task.Task) error {
 }
 
 func (p *Pool) serveBlockedLocked() bool {
-	return p.blocked.Len() > 0 &&
-		p.blocked.Serve(p.backlog.Store.Selective, func(b blockedItem) error { return p.acceptLocked(b.item, task.Try) })
+	return p.blocked.Len() > 0 && p.blocked.Serve(p.backlog.Store.Selective, func(b blockedItem) error {
+		err := p.acceptLocked(b.item, task.Try)
+		if b.helper {
+			return p.unlessDoomedToMiss(b.Task, err)
+		}
+		return err
+	})
 }
 
 // takeBlockedLocked accepts the item of a blocked submitter, for a caller that runs it at once.

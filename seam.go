@@ -38,7 +38,11 @@ func newTask[B any, P task.BodyPointer[B]](ctx context.Context, p *Pool, kind ta
 	if p.tasks.Hooked {
 		order.Since = p.now()
 	}
-	return task.New[B, P](ctx, &p.tasks, kind, body, &order)
+	made := task.New[B, P](ctx, &p.tasks, kind, body, &order)
+	if t := made.Record(); p.fair != nil {
+		p.guard(func() { p.fair.Label(t) })
+	}
+	return made
 }
 
 // poolOf returns the pool that t was made for.
@@ -72,7 +76,7 @@ func (p *Pool) submitUntil(t, other *task.Task) error {
 	return t.Enter(func() error {
 		err := p.execute(item{Task: t}, task.Try)
 		if task.IsNoRoom(err) {
-			return p.waitForRoom(item{Task: t}, other)
+			return p.waitForRoomAsHelper(item{Task: t}, other)
 		}
 		return err
 	})
@@ -120,7 +124,7 @@ func hurry(ctx context.Context, t *task.Task) {
 		defer l.lender.GiveBack()
 		l.site = l.lender.SharedSite()
 		l.pool.lock()
-		l.runInlineAndUnlock(t)
+		l.runInlineAndUnlock(t, false)
 	}
 }
 
@@ -176,6 +180,12 @@ func (h *host) AwaitRoom(t *task.Task, w task.Wait) error {
 	return err
 }
 
+func (h *host) GaveUp(err error) {
+	if !is(err, ErrShutdown) { // Every way in counts that error for itself.
+		h.totals.rejected.Add(1)
+	}
+}
+
 func (h *host) Blocked() *atomic.Int64 { return &h.totals.blocked }
 
 func (h *host) Withdraw(t *task.Task) bool {
@@ -191,6 +201,9 @@ func (h *host) Withdraw(t *task.Task) bool {
 	}
 	if queued {
 		p.totals.withdrawn.Add(1)
+	}
+	if p.sheds {
+		p.governor.Withdrawn(t)
 	}
 	p.guests++
 	return true

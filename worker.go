@@ -8,6 +8,7 @@ import (
 
 	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/crew"
+	"github.com/executor/executor/internal/governor"
 	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/panics"
 	"github.com/executor/executor/internal/task"
@@ -88,7 +89,9 @@ func (w *worker) runFunc(fn func()) {
 	w.last = lastReturned
 	defer func() {
 		if crash != nil {
-			w.last = lastCrashed
+			if w.last = lastCrashed; w.Stint != nil {
+				w.Stint.NoteCrash()
+			}
 			w.pool.report(crash)
 		}
 	}()
@@ -105,7 +108,7 @@ func (w *worker) runTask(t *task.Task) {
 // noteEnding follows the worker's task, even one that called runtime.Goexit.
 func (w *worker) noteEnding(t *task.Task) {
 	w.last = lastOf(t)
-	if !t.Lent() {
+	if w.Note(t); !t.Lent() {
 		return
 	}
 	// A goroutine that t left behind is using the worker's place, and must finish before the worker moves on.
@@ -120,8 +123,11 @@ func (w *worker) noteEnding(t *task.Task) {
 
 // getTask returns the worker's next task, waiting for one if need be, or none when it is to exit.
 func (w *worker) getTask() item {
-	if p := w.pool; w.last == lastReturned && w.mayPoll {
+	if p := w.pool; w.last == lastReturned && w.mayPoll && (w.Stint == nil || p.governor.MayExtend(w.Stint)) {
 		if it := p.backlog.PollFast(); !it.None() {
+			if w.Stint != nil {
+				w.Stint.Extend()
+			}
 			if p.signaled(balanceAfterPoll) {
 				p.balance()
 			}
@@ -161,6 +167,7 @@ func (w *worker) wakeUp() item {
 	if p := w.pool; !it.None() {
 		p.lock()
 		p.crew.Relay(&w.Member)
+		p.beginLocked(&w.Seat, it, governor.Own)
 		p.unlock()
 	}
 	return it
@@ -170,6 +177,7 @@ func (w *worker) wakeUp() item {
 func (w *worker) checkInLocked() {
 	p := w.pool
 	p.totals.count(w.last)
+	p.endLocked(&w.Seat)
 	if state := w.State(); w.last != lastNone || state == crew.Starting || state == crew.Failing {
 		p.crew.Set(&w.Member, crew.Free)
 	}
@@ -183,14 +191,16 @@ func (w *worker) checkInLocked() {
 
 // lookLocked finds the worker a task, or retires it if the pool has too many workers.
 func (w *worker) lookLocked() (it item) {
-	p := w.pool
+	p, place, freed := w.pool, governor.Own, 0
+	if w.State() == crew.Free {
+		freed = 1
+	}
 	switch {
 	case w.State() == crew.Retired:
-		return it
 	case w.State() == crew.Busy:
-		return w.TakeHanded()
+		it = w.TakeHanded()
 	case w.loan != nil:
-		if it = w.loan.takeLocked(); it.None() {
+		if it, place = w.loan.takeLocked(), governor.Borrowed; it.None() {
 			w.retireLocked()
 		}
 	case p.ctl.workers() > p.max:
@@ -199,13 +209,17 @@ func (w *worker) lookLocked() (it item) {
 	case p.crew.CanRelieve():
 		it = p.crew.Relieve(p.readClockLocked())
 	case !p.owesFirstTaskLocked() && p.loans.wantPlaceLocked():
-	default:
+	case p.mayStartLocked(freed):
 		if it = p.takeOverdueLocked(); it.None() {
 			it = p.takeLocked()
+		}
+		if !it.None() {
+			p.spendTurnLocked(true)
 		}
 	}
 	if !it.None() {
 		p.crew.Set(&w.Member, crew.Busy)
+		p.beginLocked(&w.Seat, it, place)
 	}
 	return it
 }
@@ -255,11 +269,10 @@ func (w *worker) processWorkerExit() {
 	}
 }
 
-// The pause after a failed set-up doubles from the first value to the second.
-const (
-	firstBackoff = 10 * time.Millisecond
-	maxBackoff   = 5 * time.Second
-)
+// nextBackoff returns the pause after a set-up or a throttle has failed, given the one before or 0.
+func nextBackoff(last time.Duration) time.Duration {
+	return min(max(2*last, 10*time.Millisecond), 5*time.Second)
+}
 
 // setups is what the workers of a pool with WithWorkerSetup share.
 type setups struct {
@@ -309,7 +322,7 @@ func (w *worker) mayTrySetup() bool {
 		}
 	}
 	needless := p.State() != StateRunning || s.backoff > 0 && p.mayRetireLocked()
-	if w.loan != nil && !w.loan.neededLocked() || w.loan == nil && (needless && !p.hasWorkLocked() || p.ctl.workers() > p.max) {
+	if w.loan != nil && !w.loan.neededLocked() || w.loan == nil && (needless && !p.hasWaitingLocked() || p.ctl.workers() > p.max) {
 		w.retireLocked()
 		p.loans.waits.WakeHesitant()
 		return false
@@ -342,7 +355,7 @@ func (w *worker) backOff() bool {
 	if p.State() != StateRunning {
 		return w.giveUp(err)
 	}
-	s.backoff = min(max(2*s.backoff, firstBackoff), maxBackoff)
+	s.backoff = nextBackoff(s.backoff)
 	select {
 	case <-time.After(s.backoff):
 	case <-p.life.closing:

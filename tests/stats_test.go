@@ -107,10 +107,10 @@ func TestStateNames(t *testing.T) {
 
 func TestStatsEncodeEveryField(t *testing.T) {
 	stats := executor.Stats{
-		State: executor.StateShutdown, Core: 1, Max: 2, Workers: 3, Active: 4, Idle: 5, Largest: 6, Queued: 7, Delayed: 8,
+		State: executor.StateShutdown, Core: 1, Max: 2, Limit: 16, Workers: 3, Active: 4, Idle: 5, Largest: 6, Queued: 7, Delayed: 8,
 		Blocked: 9, Accepted: 10, Completed: 11, Panicked: 12, Discarded: 13, Canceled: 14, Rejected: 15,
 	}
-	const want = `{"state": "shutdown", "core": 1, "max": 2, "workers": 3, "active": 4, "idle": 5, "largest": 6, "queued": 7,
+	const want = `{"state": "shutdown", "core": 1, "max": 2, "limit": 16, "workers": 3, "active": 4, "idle": 5, "largest": 6, "queued": 7,
 		"delayed": 8, "blocked": 9, "accepted": 10, "completed": 11, "panicked": 12, "discarded": 13, "canceled": 14, "rejected": 15}`
 
 	encoded, err := json.Marshal(stats)

@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// A Clock tells the time as a duration since it was made. Now is safe for concurrent use, and the
+// A Clock tells the time as a duration since it was made. Now and At are safe for concurrent use, and the
 // other methods need the owner's lock.
 type Clock struct {
 	epoch time.Time
@@ -24,10 +24,16 @@ func New(ring func()) Clock { return Clock{epoch: time.Now(), ring: ring} }
 // Now returns the time.
 func (c *Clock) Now() time.Duration { return time.Since(c.epoch) }
 
+// At returns the clock's time at a moment.
+func (c *Clock) At(moment time.Time) time.Duration { return moment.Sub(c.epoch) }
+
+// RingsBy reports whether the alarm is set for the given time or before.
+func (c *Clock) RingsBy(at time.Duration) bool { return c.armed && c.at <= at }
+
 // Set makes the alarm ring at the given time or before. The alarm is only ever brought forward:
 // ringing once for nothing is cheaper than resetting it whenever its reason goes away.
 func (c *Clock) Set(at time.Duration) {
-	if c.armed && c.at <= at {
+	if c.RingsBy(at) {
 		return
 	}
 	c.armed, c.at = true, at

@@ -245,6 +245,16 @@ func (b *Backlog) runnableBeside() int { return b.beside[FirstTasks].Len() + b.b
 // RunnableLen returns the number of tasks that a worker could take now.
 func (b *Backlog) RunnableLen() int { return b.runnableBeside() + b.Store.Len() }
 
+// CountRanks makes Ahead heed priorities. It is called before the first task.
+func (b *Backlog) CountRanks() {
+	if store, ok := b.Store.(*priorityStore); ok {
+		store.ranks = new(ordered.Tree[*int])
+	}
+}
+
+// Ahead returns how many runnable tasks would start before t, which is new. Of a fair queue it counts those of t's tenant.
+func (b *Backlog) Ahead(t *task.Task) int { return b.runnableBeside() + b.Store.ahead(t) }
+
 // Ready reports whether Take would find an item.
 func (b *Backlog) Ready() bool { return b.runnableBeside() > 0 || b.Store.ready() }
 

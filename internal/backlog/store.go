@@ -22,6 +22,8 @@ type Store interface {
 	remove(*task.Task) bool
 	holds(*task.Task) bool
 	evict(newcomer *task.Task) Item
+	// ahead returns how many of the tasks would start before a new one.
+	ahead(*task.Task) int
 	oldest() *task.Task
 	ready() bool
 	empty() bool
@@ -42,7 +44,13 @@ func Alone(store Builtin) UserQueue { return alone{store} }
 
 type alone struct{ Store }
 
-func (q alone) Offer(t *task.Task) bool  { return q.offer(Item{Task: t}) }
+func (q alone) Offer(t *task.Task) bool {
+	if fair, ok := q.Store.(*Fair); ok {
+		fair.Label(t)
+	}
+	return q.offer(Item{Task: t})
+}
+
 func (q alone) Poll() *task.Task         { return q.poll().Task }
 func (q alone) Remove(t *task.Task) bool { return q.remove(t) }
 
@@ -70,6 +78,7 @@ func (s fifoStore) offer(it Item) bool       { return s.queue.OfferEvenIfClosed(
 func (s fifoStore) poll() Item               { return itemOf(s.queue.Poll()) }
 func (s fifoStore) remove(t *task.Task) bool { return s.queue.Remove(t, &t.Slot) }
 func (s fifoStore) holds(t *task.Task) bool  { return s.queue.Holds(t, &t.Slot) }
+func (s fifoStore) ahead(*task.Task) int     { return s.Len() }
 func (s fifoStore) oldest() *task.Task       { return s.queue.Peek() }
 func (s fifoStore) ready() bool              { return s.queue.Ready() }
 func (s fifoStore) empty() bool              { return s.queue.Empty() }
@@ -84,17 +93,47 @@ func (s fifoStore) evict(*task.Task) Item {
 	return s.poll()
 }
 
-// treeStore is what the stores without a fast path have in common.
-type treeStore struct {
-	tasks  ordered.Tree[entry]
+// A tally is what the stores without a fast path have in common.
+type tally struct {
 	length atomic.Int64
 	offers uint64
 }
 
-func (s *treeStore) add(key ordered.Key, it Item) {
-	s.tasks.Insert(key, entry{Func: it.Func, Record: it.Task})
+func (s *tally) entered() {
 	s.offers++
 	s.length.Add(1)
+}
+
+func (s *tally) left()           { s.length.Add(-1) }
+func (s *tally) Len() int        { return int(s.length.Load()) }
+func (s *tally) ready() bool     { return s.Len() > 0 }
+func (s *tally) empty() bool     { return s.Len() == 0 }
+func (s *tally) offered() uint64 { return s.offers }
+
+// pollIfBehind cannot follow the tasks of that time, which may leave in any order. It lets as many tasks go first.
+func (s *tally) pollIfBehind(offered uint64, poll func() Item) Item {
+	if left := s.offers - uint64(s.Len()); left < offered {
+		return poll()
+	}
+	return Item{}
+}
+
+type limit struct{ capacity atomic.Int64 }
+
+func (l *limit) Capacity() int     { return int(l.capacity.Load()) }
+func (l *limit) SetCapacity(n int) { l.capacity.Store(int64(n)) }
+
+// A treeStore keeps its tasks in the order of their keys.
+type treeStore struct {
+	tally
+	tasks ordered.Tree[entry]
+	ranks *ordered.Tree[*int] // If this is set, it counts the tasks of each rank.
+}
+
+func (s *treeStore) add(key ordered.Key, it Item) {
+	s.tasks.Insert(key, entry{Func: it.Func, Record: it.Task})
+	s.entered()
+	s.countRank(key, 1)
 }
 
 func (s *treeStore) take(key ordered.Key, e entry) Item {
@@ -102,21 +141,42 @@ func (s *treeStore) take(key ordered.Key, e entry) Item {
 		return Item{}
 	}
 	s.tasks.Delete(key)
-	s.length.Add(-1)
+	s.left()
+	s.countRank(key, -1)
 	return Item{Func: e.Func, Task: e.Record, Priority: int(^key.Rank)}
 }
 
-func (s *treeStore) Len() int        { return int(s.length.Load()) }
-func (s *treeStore) ready() bool     { return s.tasks.Len() > 0 }
-func (s *treeStore) empty() bool     { return s.tasks.Len() == 0 }
-func (s *treeStore) offered() uint64 { return s.offers }
-
-// pollIfBehind cannot follow the tasks of that time, which may leave in any order. It lets as many tasks go first.
-func (s *treeStore) pollIfBehind(offered uint64, poll func() Item) Item {
-	if left := s.offers - uint64(s.tasks.Len()); left < offered {
-		return poll()
+func (s *treeStore) countRank(of ordered.Key, delta int) {
+	if s.ranks == nil {
+		return
 	}
-	return Item{}
+	key := ordered.Key{Rank: of.Rank}
+	count := s.ranks.Get(key)
+	if count == nil {
+		count = new(int)
+		s.ranks.Insert(key, count)
+	}
+	if *count += delta; *count == 0 {
+		s.ranks.Delete(key)
+	}
+}
+
+// ahead takes a task for the last in line if it would have to add up too many ranks.
+func (s *treeStore) ahead(t *task.Task) int {
+	const mostRanks = 64
+	if s.ranks == nil {
+		return s.Len()
+	}
+	tasks, ranks := 0, 0
+	for key, count := range s.ranks.All() {
+		if key.Rank > rank(t.Order().Priority) {
+			break
+		}
+		if tasks, ranks = tasks+*count, ranks+1; ranks > mostRanks {
+			return s.Len()
+		}
+	}
+	return tasks
 }
 
 // NewPriority returns a store that serves a higher priority first, and equal ones in order of arrival.
@@ -128,7 +188,7 @@ func NewPriority(capacity int) Builtin {
 
 type priorityStore struct {
 	treeStore
-	limit atomic.Int64
+	limit
 }
 
 // rank puts a higher priority first. Unlike minus, ^ cannot overflow.
@@ -147,8 +207,6 @@ func (s *priorityStore) offer(it Item) bool {
 	return true
 }
 
-func (s *priorityStore) Capacity() int           { return int(s.limit.Load()) }
-func (s *priorityStore) SetCapacity(n int)       { s.limit.Store(int64(n)) }
 func (s *priorityStore) Selective() bool         { return false }
 func (s *priorityStore) poll() Item              { return s.take(s.tasks.First()) }
 func (s *priorityStore) holds(t *task.Task) bool { return s.tasks.Get(t.Order().Key).Record == t }

@@ -29,6 +29,10 @@ type Pool interface {
 	Await(ctx context.Context, w task.Wait) error
 	// AwaitRoom is Await for the submitter of t. It also ends when the pool would no longer take t.
 	AwaitRoom(t *task.Task, w task.Wait) error
+	// Shed returns an error if t would miss its deadline, when the given number of tasks must run before it in turn.
+	Shed(t *task.Task, turns int) error
+	// GaveUp counts a submitter that got err instead of room.
+	GaveUp(err error)
 	// Blocked returns the count of submitters that wait for room.
 	Blocked() *atomic.Int64
 }
@@ -133,12 +137,15 @@ func (g *Gate[K]) Submit(t *Ticket[K], key K) error {
 	t.gate, t.key = g, key
 	return t.Enter(func() error {
 		err := g.tryAdmit(t)
-		if task.IsNoRoom(err) {
+		waited := task.IsNoRoom(err)
+		if waited {
 			err = g.waiters.Wait(&t.Task, t, func(w task.Wait) error { return g.pool.AwaitRoom(&t.Task, g.wanting(w)) })
 		}
 		if err == errPoolFull { //nolint:errorlint // It is never wrapped.
 			err = g.pool.Execute(&t.Task, task.WaitForRoom)
 			t.OnRunnable()
+		} else if err != nil && (waited || t.Shed()) {
+			g.pool.GaveUp(err)
 		}
 		return err
 	})
@@ -173,6 +180,11 @@ func (g *Gate[K]) wanting(w task.Wait) task.Wait {
 func (g *Gate[K]) admitLocked(t *Ticket[K], exempt bool) error {
 	if g.failure != nil {
 		return context.Canceled
+	}
+	if g.capacity > 0 && t.Assessed() && !t.DescendsFrom(g.eldest, g.Has) { // It never waits for room in the pool.
+		if err := g.pool.Shed(&t.Task, g.lanes.turns(t.key, g.limit)); err != nil {
+			return err
+		}
 	}
 	if !exempt && !g.hasRoomLocked() {
 		return task.ErrNoRoom

@@ -46,6 +46,15 @@ func (ls *lanes[K]) of(key K) *lane[K] {
 	return l
 }
 
+// turns returns how many rounds of a key's tasks must run before a new one, when the key has that many slots.
+func (ls *lanes[K]) turns(key K, slots int) int {
+	l := ls.byKey.Get(key)
+	if l == nil {
+		return 0
+	}
+	return (l.held.Len() + int(l.taken-l.freed.Load())) / slots
+}
+
 func (ls *lanes[K]) forgetIdle() {
 	const few = 64
 	ls.all = slices.DeleteFunc(ls.all, func(l *lane[K]) bool {

@@ -79,8 +79,8 @@ func (t *Task) EndedOnlyByReturning(ctx context.Context) bool {
 	return t.has(ended) && context.Cause(ctx) == errReturned //nolint:errorlint // It is never wrapped here.
 }
 
-// isInterrupted reports whether a cancellation or ShutdownNow reached t before it ended.
-func (t *Task) isInterrupted() bool {
+// Interrupted reports whether a cancellation or ShutdownNow reached t before it ended.
+func (t *Task) Interrupted() bool {
 	state := t.state.Load()
 	return state&interrupted != 0 || state&ended == 0 && t.stopCause() != nil
 }
@@ -88,7 +88,7 @@ func (t *Task) isInterrupted() bool {
 func (t *Task) makeLive() *liveContext {
 	if t.live.Load() == nil {
 		parent := t.ctx
-		if t.isInterrupted() {
+		if t.Interrupted() {
 			parent = context.WithoutCancel(parent) // It may have ended since, for another cause.
 		}
 		live := new(liveContext)

@@ -62,3 +62,11 @@ func (t *Task) contextID() contextID {
 	}
 	return contextID{standard: t.ctx}
 }
+
+// Caller returns a number that tasks share if they expire together. Unlike a contextID, it keeps nothing alive.
+func (t *Task) Caller() uintptr {
+	if isStandard(t.ctx) {
+		return reflect.ValueOf(t.ctx).Pointer()
+	}
+	return reflect.ValueOf(t.firstDone).Pointer()
+}

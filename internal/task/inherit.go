@@ -124,7 +124,7 @@ func resolve(ctx context.Context) origin {
 		}
 		from.Context, from.bound = &rebased{Context: ending(parent.ctx), values: from.Context}, true
 	}
-	from.late = from.parent.isInterrupted()
+	from.late = from.parent.Interrupted()
 	return from
 }
 

@@ -17,6 +17,8 @@ type Host interface {
 	// If so, the caller owns t and is the pool's guest until it calls Leave.
 	Withdraw(t *Task) bool
 	Leave()
+	// Assess comes before a pool that sheds is offered t.
+	Assess(t *Task)
 	// Refused counts a submission that failed.
 	Refused(t *Task, err error)
 	// Dropped counts a task that will never start, and calls the hooks.
@@ -33,6 +35,7 @@ type Host interface {
 type Owner struct {
 	Host   Host
 	Hooked bool // This says whether to call Starting and Finished. It is set before the first task.
+	Sheds  bool // This says whether to call Assess.
 
 	catcher    *panics.Catcher
 	hookExited error // This is the end of a task whose goroutine did not get past the hooks.
@@ -79,7 +82,7 @@ func (t *Task) ReportFailure(err error) {
 	if err == nil {
 		return
 	}
-	if cutShort := t.has(canceled) || t.isInterrupted() || t.ctx.Err() != nil; !cutShort || !t.owner.IsEndOf(t.Context(), err) {
+	if cutShort := t.has(canceled) || t.Interrupted() || t.ctx.Err() != nil; !cutShort || !t.owner.IsEndOf(t.Context(), err) {
 		t.Report(err)
 	}
 }

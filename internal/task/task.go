@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/executor/executor/internal/fair"
 	"github.com/executor/executor/internal/fifo"
 	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/ordered"
@@ -50,6 +51,8 @@ const (
 	lent                           // A wait is using its place.
 	ended                          // Its function has returned, or will never be called.
 	crashed                        // Its function panicked or called Goexit.
+	failed                         // Its function returned an error, or crashed.
+	shed                           // It was last refused because it would end too late.
 	settled                        // Those who wait for it may go on.
 	rejected                       // A policy is deciding about it.
 	claimable                      // That policy has not yet disposed of it.
@@ -119,8 +122,12 @@ func (t *Task) OnSettled() {}
 // Order is what decides when a task starts. A plain task in a first-in, first-out queue has none.
 type Order struct {
 	Priority int
-	// Since is when it was submitted, if the pool has hooks, or else when it is due.
+	// Since is when it was submitted, if the pool has hooks or may shed it, or else when it is due.
 	Since time.Duration
+	// Deadline is 0 unless the pool may shed it.
+	Deadline time.Duration
+	// Share is set for a fair queue.
+	Share *Share
 	// Postpone, if set, is asked when the task falls due, and returns how much longer it must wait.
 	// It runs under the pool's lock.
 	Postpone func() time.Duration
@@ -129,6 +136,13 @@ type Order struct {
 	Key       ordered.Key // This finds it in the tree that holds it.
 	Arrival   uint64      // This finds it in a user's queue.
 	Unwatched int         // This finds it in the backlog's list of unwatched tasks, counting from 1.
+}
+
+// A Share says whose a task is.
+type Share struct {
+	Tenant string
+	Weight int
+	Entry  fair.Entry[*Task]
 }
 
 var noOrder Order
@@ -204,6 +218,25 @@ func (t *Task) Running() bool { return t.state.Load()&(started|ended|detached) =
 // Ran reports whether t, which has ended, was started, and if so whether it crashed.
 func (t *Task) Ran() (ran, didCrash bool) { return t.has(started), t.has(crashed) }
 
+// Failed reports whether t, which has ended, returned an error or crashed.
+func (t *Task) Failed() bool { return t.has(failed) }
+
+// Assessed reports whether its pool may shed t, which may be nil.
+func (t *Task) Assessed() bool { return t != nil && t.Order().Deadline != 0 }
+
+// Shed returns what MarkShed was last given for t, which may be nil.
+func (t *Task) Shed() bool { return t != nil && t.has(shed) }
+
+// MarkShed records whether t would end too late if it waited, and returns that.
+func (t *Task) MarkShed(late bool) bool {
+	if late {
+		t.state.Or(shed)
+	} else if t.has(shed) {
+		t.state.And(^shed)
+	}
+	return late
+}
+
 // Settled reports whether those who wait for t may go on.
 func (t *Task) Settled() bool { return t.has(settled) }
 
@@ -223,7 +256,9 @@ func (t *Task) doomedOrExpired() bool { return t.has(doomed) || t.Expired() }
 // Enter surrounds admit, which gives t to its pool, with what every submission needs. If it returns an error, t has
 // ended and settled.
 func (t *Task) Enter(admit func() error) error {
-	t.noteExpiry()
+	if t.noteExpiry(); t.owner.Sheds {
+		t.owner.Host.Assess(t)
+	}
 	err := t.Doom()
 	if err == nil {
 		jitter.Point()
@@ -285,6 +320,9 @@ func (t *Task) finish(crash, err error, hooked bool, began time.Duration) {
 	if crash != nil {
 		how, bits = Crashed, ended|crashed
 		err, _ = panics.Unsilence(crash)
+	}
+	if err != nil {
+		bits |= failed
 	}
 	if cause := t.stopCause(); cause != nil {
 		t.Interrupt(cause)

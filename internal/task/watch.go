@@ -162,12 +162,9 @@ func (ws *watchers) resizeLocked(n int) []atomic.Pointer[watcher] {
 	return resized
 }
 
-// sweepLimit bounds the time that a full pool takes to refuse a task.
-const sweepLimit = 2048
-
 // Sweep frees the places of watched tasks whose contexts have ended, ahead of their watchers, which run on goroutines
-// of their own. It looks at up to 2,048 distinct contexts.
-func (o *Owner) Sweep() {
+// of their own. It looks at no more distinct contexts than limit.
+func (o *Owner) Sweep(limit int) {
 	current := o.watchers.open.Load()
 	if current == nil {
 		return
@@ -175,7 +172,7 @@ func (o *Owner) Sweep() {
 	var taken []*Task
 	// A watcher only ever moves towards the front, so going backwards misses none.
 	open := *current
-	for i := min(len(open), sweepLimit) - 1; i >= 0; i-- {
+	for i := min(len(open), limit) - 1; i >= 0; i-- {
 		jitter.Point()
 		if w := open[i].Load(); w != nil && IsClosed(w.done) {
 			taken = w.takeTasks(taken)

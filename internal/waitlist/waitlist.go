@@ -25,6 +25,10 @@ type Lock interface {
 
 // A List holds waiters, each with a value of type V. It is ready once it has had Init.
 type List[V any] struct {
+	// Thrifty makes Serve look past a refused waiter only so often that it looks at few for each call.
+	Thrifty bool
+	credit  int
+
 	lock     Lock
 	blocked  *atomic.Int64
 	waiters  list.List[Waiter[V]]
@@ -123,6 +127,14 @@ func (l *List[V]) Find(t *task.Task) *Waiter[V] { return l.byTask.Get(t) }
 // Serve offers each waiter's value to admit, until that returns [task.ErrNoRoom]; while selective says so,
 // it then goes on to the others. Any other result is the waiter's answer. Serve reports whether any waiter got one.
 func (l *List[V]) Serve(selective func() bool, admit func(V) error) (served bool) {
+	const few = 16
+	if l.Thrifty {
+		if l.credit += few; l.credit < l.Len() {
+			selective = nil
+		} else {
+			l.credit = 0
+		}
+	}
 	for w := range l.waiters.All() {
 		if l.Try(w, admit) {
 			served = true

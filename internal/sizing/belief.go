@@ -1,0 +1,211 @@
+package sizing
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"sync"
+)
+
+// A shape is one way in which the cost of a success can rise past the knee.
+type shape struct {
+	steepness float64 // Far past the knee, the cost rises as this power of the concurrency. At 0 it leaps.
+	roundness float64 // This is 0 for a sharp knee.
+	best      float64 // This is the concurrency to aim for, as a multiple of the knee.
+	prior     float64
+}
+
+var shapes = [...]shape{
+	{steepness: 1, best: 1.15, prior: 0.3},   // The dependency shares a fixed capacity among its calls.
+	{steepness: 0.5, best: 1.05, prior: 0.1}, // It does, and another client makes about half of them.
+	{steepness: 1.4, best: 1.04, prior: 0.1}, // It thrashes, a little or a lot.
+	{steepness: 2, best: 1, prior: 0.12},
+	{steepness: 3.5, best: 1, prior: 0.08},
+	{best: 1, prior: 0.1},                                   // It refuses.
+	{steepness: 1, roundness: 0.25, best: 1.5, prior: 0.08}, // Its calls collide more and more often.
+	{steepness: 1, roundness: 0.5, best: 2.4, prior: 0.05},
+	{steepness: 1, roundness: 1, best: 6, prior: 0.02},
+	{steepness: 1.5, roundness: 0.33, best: 1.25, prior: 0.05}, // They collide, and then it thrashes.
+}
+
+// excess returns what the shape adds to the logarithm of the cost, and the variance of that.
+// Past is the logarithm of the concurrency over the knee.
+func (s *shape) excess(past float64) (mean, variance float64) {
+	const misfit = 0.15 // No real dependency has exactly one of the shapes.
+	switch {
+	case s.roundness > 0 && past > -6*s.roundness:
+		mean = s.steepness * s.roundness * math.Log1p(math.Exp(past/s.roundness))
+	case past < 0.002:
+		return 0, 0
+	case s.steepness == 0:
+		return 1, 0.5
+	default:
+		mean = s.steepness * past
+	}
+	return mean, misfit * misfit * mean * mean
+}
+
+// A candidate is a knee and a shape.
+type candidate struct {
+	shape   *shape
+	logKnee float64
+	best    float64
+	prior   float64
+}
+
+// candidates returns them all, in the order of their best concurrency.
+var candidates = sync.OnceValue(func() (all []candidate) {
+	const usualMost, most = 4096, 1 << 29
+	total := 0.0
+	for knee, next := 1.0, 0.0; knee < most; knee = next {
+		next = max(knee+1, math.Round(knee*1.06))
+		prior := math.Log(next / knee)
+		if knee < 3 {
+			prior /= 3
+		} else if knee > usualMost {
+			next = math.Round(knee * 1.4)
+		}
+		for i := range shapes {
+			s := &shapes[i]
+			all = append(all, candidate{shape: s, logKnee: math.Log(knee), best: knee * s.best, prior: prior * s.prior})
+			total += prior * s.prior
+		}
+	}
+	for i := range all {
+		all[i].prior /= total
+	}
+	slices.SortStableFunc(all, func(a, b candidate) int { return cmp.Compare(a.best, b.best) })
+	return all
+})
+
+// A level is a normal estimate of the logarithm of the cost below the knee.
+type level struct{ mean, variance float64 }
+
+// observe returns the likelihood of a value that has the given variance, and the level that follows from it.
+func (l level) observe(value, variance float64) (float64, level) {
+	miss, total := value-l.mean, l.variance+variance
+	gain, score := l.variance/total, miss*miss/total
+	next := level{mean: l.mean + gain*miss, variance: gain * variance}
+	if score > 50 {
+		return 0, next
+	}
+	return math.Exp(-score/2) / math.Sqrt(total), next
+}
+
+// A belief is a Bayesian filter over the candidates. The zero value has seen nothing.
+type belief struct {
+	theories []theory // There is one for each candidate.
+	leader   level    // This is the level of the theories that have most weight.
+
+	last   reading
+	jitter float64 // This is the variance between like rounds that their tasks do not explain, as on a busy machine.
+}
+
+type theory struct {
+	weight float64
+	level  level
+}
+
+// These are the chances, in each round, of what could make a good theory miss.
+const (
+	kneeMoves  = 0.004
+	levelMoves = 0.002
+	bothMove   = 0.002
+	fluke      = 0.01
+
+	drift      = 0.01 // This is the standard deviation of the level's creep.
+	leastNoise = 0.025
+)
+
+func (b *belief) learn(r reading) {
+	all := candidates()
+	if b.theories == nil {
+		b.theories, b.leader = make([]theory, len(all)), level{mean: r.cost, variance: 25}
+		for i := range all {
+			b.theories[i] = theory{weight: all[i].prior, level: b.leader}
+		}
+	}
+	b.learnJitter(r)
+	noise, creep := r.noise*r.noise+leastNoise*leastNoise+b.jitter, drift*drift+b.jitter/4
+	logConcurrency := math.Log(r.concurrency)
+	kept, moved := level{b.leader.mean, b.leader.variance + creep}, level{b.leader.mean, b.leader.variance + 1}
+	total, heaviest := 0.0, 0.0
+	for i := range all {
+		c, t := &all[i], &b.theories[i]
+		excess, misfit := c.shape.excess(logConcurrency - c.logKnee)
+		value, variance := r.cost-excess, noise+misfit
+		own := level{t.level.mean, t.level.variance + creep}
+
+		// A theory has the weight of every story that leads to it, and the level of the likeliest.
+		var sum, most float64
+		tell := func(chance, likelihood float64, next level) {
+			weight := chance * likelihood
+			if sum += weight; weight > most {
+				most, t.level = weight, next
+			}
+		}
+		likelihood, next := own.observe(value, variance)
+		tell(t.weight, likelihood, next)
+		likelihood, _ = own.observe(value, 9*variance+0.25)
+		tell(t.weight*fluke, likelihood, own)
+		likelihood, next = kept.observe(value, variance)
+		tell(c.prior*kneeMoves, likelihood, next)
+		likelihood, next = moved.observe(value, variance)
+		tell(t.weight*levelMoves+c.prior*bothMove, likelihood, next)
+
+		t.weight, total = sum, total+sum
+		if sum/c.prior > heaviest {
+			heaviest, b.leader = sum/c.prior, t.level
+		}
+	}
+	if total < 1e-200 { // The work has changed beyond recognition.
+		*b = belief{}
+		b.learn(r)
+		return
+	}
+	for i := range b.theories {
+		b.theories[i].weight /= total
+	}
+}
+
+func (b *belief) learnJitter(r reading) {
+	last := b.last
+	if b.last = r; math.Abs(r.concurrency-last.concurrency) > 0.03*r.concurrency {
+		return
+	}
+	explained := (r.noise*r.noise + last.noise*last.noise) / 2
+	seen := (r.cost - last.cost) * (r.cost - last.cost) / 2
+	seen = min(seen, 6*(explained+b.jitter+leastNoise*leastNoise)) // One leap is a change, not noise.
+	b.jitter = max(b.jitter+(seen-explained-b.jitter)/10, 0)
+}
+
+// A view is what a belief says of the best concurrency.
+type view struct {
+	safe   float64 // It is very likely to be this or more.
+	median float64
+}
+
+func (b *belief) view(float64) view { return view{safe: b.quantile(0.03), median: b.quantile(0.5)} }
+
+func (b *belief) quantile(share float64) float64 {
+	all := candidates()
+	for i, t := range b.theories {
+		if share -= t.weight; share <= 0 {
+			return all[i].best
+		}
+	}
+	return all[len(all)-1].best
+}
+
+// beyond returns the weight of the candidates on each side of a limit, further from it than a logarithm.
+func (b *belief) beyond(limit, distance float64) (below, above float64) {
+	low, high := min(limit/math.Exp(distance), limit-0.5), max(limit*math.Exp(distance), limit+0.5)
+	for i, c := range candidates() {
+		if c.best < low {
+			below += b.theories[i].weight
+		} else if c.best > high {
+			above += b.theories[i].weight
+		}
+	}
+	return below, above
+}

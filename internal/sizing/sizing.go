@@ -1,0 +1,182 @@
+// Package sizing finds how many tasks a pool should run at once: the fewest that give the most successes a second.
+// It is a pure function of the events that it is told of, and has no clock, lock or goroutine.
+//
+// By Little's law, successes a second are the tasks running divided by the worker time that a success costs. That cost
+// is level up to some concurrency, the knee, and rises beyond it. So the work has three parts. A meter turns the
+// events of a round, which lasts about one run time, into a reading of the cost at one concurrency. A belief weighs
+// every candidate for the knee by how well it has predicted the readings. The [Controller] moves the limit to the
+// median candidate, and now and then probes a side that the readings have not ruled out.
+//
+// Two simpler designs were turned down. Comparing the run time with its lowest value drifts upwards in lasting
+// overload, and takes a slower dependency for a full one. Comparing each round with the one before forgets what
+// earlier rounds showed, so with uneven tasks it wanders.
+package sizing
+
+import (
+	"math"
+	"time"
+)
+
+const (
+	// A rise is by a factor in this range, and each in a row is the square of the last. A greater top would reach a far
+	// knee sooner, but overshoot it by so much that a dependency which thrashes would lose more than was gained.
+	leastRise, mostRise = 1.25, 3
+	mostFall            = 3
+
+	// A probe is wide enough to show through the noise, within this range of logarithms.
+	leastProbe, mostProbe = 0.2, 0.4
+	// A candidate counts towards a probe if it is further than this from the limit, as a logarithm.
+	nearEnough = 0.15
+)
+
+// A Controller is ready once it has had SetBounds. It is not safe for concurrent use.
+type Controller struct {
+	least, most, limit int
+
+	meter  meter
+	belief belief
+
+	rise     float64 // This is the factor of the next rise.
+	climbing bool    // This says that the knee is thought to be beyond the next rise.
+	raised   bool    // This says that the round began with a rise.
+	// Each round adds the weight of the candidates on one side of the limit. At 1, that side is due a probe.
+	doubtAbove, doubtBelow float64
+
+	crowded    bool          // This says that a task has waited for the limit in this round.
+	quietSince time.Duration // This is when a task last ended, or the pool last ceased to be empty.
+	stalls     int           // This counts the rises since then.
+}
+
+// SetBounds keeps the limit from least to most, both at least 1. It starts at least.
+func (c *Controller) SetBounds(least, most int, now time.Duration) {
+	if c.limit == 0 {
+		c.rise, c.climbing = 2, true
+	}
+	c.least, c.most = least, most
+	c.setLimit(c.limit, now)
+}
+
+// Limit returns how many tasks should run at once.
+func (c *Controller) Limit() int { return c.limit }
+
+// Growth returns the factor by which the limit is expected to grow in each run time, while tasks wait.
+func (c *Controller) Growth() float64 {
+	if !c.climbing || c.limit == c.most {
+		return 1
+	}
+	return c.rise
+}
+
+// Begin starts the timing of tasks that run one after another in one place. If that place is borrowed,
+// it is that of another task which is being timed.
+func (c *Controller) Begin(now time.Duration, borrowed bool) Mark {
+	if c.meter.running == 0 {
+		c.quietSince = now
+	}
+	return c.meter.begin(now, borrowed)
+}
+
+// End ends the timing of some tasks, of which all but the last succeeded. It reports whether that ended a round.
+func (c *Controller) End(from Mark, now time.Duration, tasks int, last Outcome) (roundOver bool) {
+	if tasks > 0 {
+		c.quietSince, c.stalls = now, 0
+	}
+	c.meter.end(from, now, tasks, last)
+	if c.meter.running >= c.limit && c.meter.draining {
+		c.meter.restart(now, true) // The round begins once the tasks of a higher limit have gone.
+		return false
+	}
+	if c.meter.draining = false; !c.meter.ready(now, c.climbing) {
+		return false
+	}
+	before := c.limit
+	next := c.decide()
+	c.meter.restart(now, false)
+	c.setLimit(next, now)
+	c.crowded, c.raised = false, c.limit > before
+	return true
+}
+
+func (c *Controller) setLimit(limit int, now time.Duration) {
+	if limit = min(max(limit, c.least), c.most); limit != c.limit {
+		c.limit = limit
+		c.meter.restart(now, true)
+		c.meter.draining = c.meter.running >= limit
+	}
+}
+
+// decide returns the limit for the next round.
+func (c *Controller) decide() int {
+	limit := float64(c.limit)
+	r := c.meter.read()
+	if !r.hopeless || c.raised {
+		c.belief.learn(r)
+	}
+	if r.hopeless {
+		// An outage says nothing about the knee, but it looks like a collapse, and then only backing off helps.
+		c.climbing, c.rise = false, leastRise
+		if !c.crowded {
+			return c.limit
+		}
+		return c.limit / 2
+	}
+
+	v := c.belief.view(limit)
+	highest := max(math.Ceil(limit*c.rise), v.safe)
+	c.climbing = v.median > highest
+	next := math.Round(min(max(v.median, limit/mostFall), highest))
+	if !c.crowded {
+		return min(int(next), c.limit)
+	}
+	if next > limit && c.climbing {
+		c.rise = min(c.rise*c.rise, mostRise)
+		return int(next)
+	}
+	c.rise = leastRise
+	return int(c.probe(next, r.noise))
+}
+
+// probe returns where to spend the next round, given the best guess. Only a round beside the guess can show that
+// the knee has moved, and it costs goodput, so a side gets one as often as it is likely to be better.
+func (c *Controller) probe(guess, noise float64) float64 {
+	below, above := c.belief.beyond(guess, nearEnough)
+	c.doubtBelow, c.doubtAbove = c.doubtBelow+below, c.doubtAbove+above
+	factor := math.Exp(min(max(2*noise, leastProbe), mostProbe))
+	switch {
+	case c.doubtAbove >= max(1, c.doubtBelow):
+		c.doubtAbove = 0
+		return max(math.Round(guess*factor), guess+1)
+	case c.doubtBelow >= 1:
+		c.doubtBelow = 0
+		return min(math.Round(guess/factor), guess-1)
+	}
+	return guess
+}
+
+// A pool in which no task ends may hold tasks that need each other, or slow tasks that more company would slow further.
+// So its limit gains only two while a task of ten seconds could be running, and then half as much again at each step.
+var earlyStalls = [...]time.Duration{20 * time.Millisecond, time.Second, 13 * time.Second}
+
+const laterStalls = 4 * time.Second
+
+// StallsAt returns when to call Crowd again if tasks wait until then. It reports false if the limit cannot rise.
+func (c *Controller) StallsAt() (time.Duration, bool) {
+	last := len(earlyStalls) - 1
+	silence := earlyStalls[min(c.stalls, last)] + time.Duration(max(c.stalls-last, 0))*laterStalls
+	return c.quietSince + 4*c.meter.usual + silence, c.limit < c.most
+}
+
+// Crowd says that a task is waiting for the limit now, or has been refused. It raises the limit if none has ended for long.
+func (c *Controller) Crowd(now time.Duration) {
+	c.crowded = true
+	at, _ := c.StallsAt()
+	if now < at {
+		return
+	}
+	c.quietSince += now - at // Time in which nothing waited does not bring the later steps nearer.
+	if c.stalls++; c.stalls < len(earlyStalls) {
+		c.setLimit(c.limit+1, now)
+	} else {
+		c.setLimit(c.limit+(c.limit+1)/2, now)
+	}
+}
