@@ -24,7 +24,7 @@ func TestNewPoolHasNoGoroutine(t *testing.T) {
 	require.NoError(t, err)
 
 	goleak.VerifyNone(t, before)
-	assert.Equal(t, executor.Stats{State: executor.StateRunning, Core: 4, Max: 8}, p.Stats())
+	assert.Equal(t, executor.Stats{State: executor.StateRunning, Core: 4, Max: 8, Limit: 8}, p.Stats())
 	assert.Equal(t, "quiet", p.Name())
 	assert.NoError(t, errors.Join(p.Close(), fixed.Close()))
 }

@@ -139,7 +139,7 @@ func TestStatsCountEveryCall(t *testing.T) {
 		}
 		during, err := executor.Call(t.Context(), p, func(context.Context) (executor.Stats, error) { return p.Stats(), nil })
 		require.NoError(t, err)
-		want := executor.Stats{Core: 2, Max: 2, Workers: 2, Largest: 2, Active: 1, Idle: 1, Accepted: 101, Completed: 100}
+		want := executor.Stats{Core: 2, Max: 2, Limit: 2, Workers: 2, Largest: 2, Active: 1, Idle: 1, Accepted: 101, Completed: 100}
 		assert.Equal(t, want, during)
 		want.Active, want.Idle, want.Completed = 0, 2, 101
 		assert.Equal(t, want, p.Stats())

@@ -23,7 +23,7 @@ func TestSubmittingWithAnEndedContextReturnsItsError(t *testing.T) {
 		f, err := executor.Submit(expired, p, calling(mustNotRun(t)))
 		assert.Equal(t, context.DeadlineExceeded, err)
 		assert.Nil(t, f)
-		assert.Equal(t, executor.Stats{State: executor.StateRunning, Core: 1, Max: 1}, p.Stats())
+		assert.Equal(t, executor.Stats{State: executor.StateRunning, Core: 1, Max: 1, Limit: 1}, p.Stats())
 	})
 }
 

@@ -310,7 +310,7 @@ func TestObserverGetsTheNewPoolAndAddsItsHooks(t *testing.T) {
 		executor.WithObserver(func(p *executor.Pool) (executor.Hooks, error) {
 			attached = append(attached, p)
 			assert.Equal(t, "watched", p.Name())
-			assert.Equal(t, executor.Stats{State: executor.StateRunning, Core: 2, Max: 3}, p.Stats())
+			assert.Equal(t, executor.Stats{State: executor.StateRunning, Core: 2, Max: 3, Limit: 3}, p.Stats())
 			return executor.Hooks{AfterExecute: observed.add}, nil
 		}), executor.WithName("watched"))
 	require.Len(t, attached, 1)

@@ -33,7 +33,7 @@ func TestInvalidSizes(t *testing.T) {
 
 			p = newPool(t, 2, 3)
 			assertInvalid(t, p.Resize(tc.core, tc.max), tc.names)
-			assert.Equal(t, executor.Stats{State: executor.StateRunning, Core: 2, Max: 3}, p.Stats())
+			assert.Equal(t, executor.Stats{State: executor.StateRunning, Core: 2, Max: 3, Limit: 3}, p.Stats())
 		})
 	}
 	_, err := executor.NewFixed(0)

@@ -49,7 +49,7 @@ func TestInvokeAllCutShortSettlesEveryFuture(t *testing.T) {
 		futures  []error
 		rejected uint64
 	}{
-		"context":     {func(*executor.Pool) {}, []error{nil, errBoom, deadline, deadline, deadline}, 0},
+		"context":     {func(*executor.Pool) {}, []error{nil, errBoom, deadline, deadline, deadline}, 1},
 		"Shutdown":    {beginShutdown, []error{nil, errBoom, nil, shutdown, shutdown}, 2},
 		"ShutdownNow": {func(p *executor.Pool) { p.ShutdownNow() }, []error{nil, errBoom, executor.ErrStopped, shutdown, shutdown}, 2},
 	} {

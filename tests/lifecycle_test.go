@@ -88,7 +88,7 @@ func TestShutdownFinishesAcceptedTasksAndWaits(t *testing.T) {
 		require.NoError(t, p.Shutdown(t.Context()))
 		assert.Equal(t, 3*time.Second, time.Since(start), "both workers drain the queue")
 		assert.Equal(t, executor.Stats{
-			State: executor.StateTerminated, Core: 2, Max: 2, Largest: 2, Accepted: 6, Completed: 6,
+			State: executor.StateTerminated, Core: 2, Max: 2, Limit: 2, Largest: 2, Accepted: 6, Completed: 6,
 		}, p.Stats())
 	})
 }

@@ -28,7 +28,7 @@ func TestAdmissionGoesCoreThenQueueThenMaxThenPolicy(t *testing.T) {
 		synctest.Wait()
 		assert.ElementsMatch(t, append(span(1, 10), span(21, 30)...), started.all())
 		assert.Equal(t, executor.Stats{
-			State: executor.StateRunning, Core: 10, Max: 20,
+			State: executor.StateRunning, Core: 10, Max: 20, Limit: 20,
 			Workers: 20, Active: 20, Largest: 20, Queued: 10, Accepted: 30, Rejected: 1,
 		}, p.Stats())
 

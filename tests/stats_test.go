@@ -20,7 +20,7 @@ func TestStatsCountEachOutcome(t *testing.T) {
 		var policy executor.Policy
 		p := newPool(t, 2, 3, kind.option(2), ignoreErrors(),
 			executor.WithPolicy(func(p *executor.Pool, task executor.Task) error { return policy(p, task) }))
-		want := executor.Stats{State: executor.StateRunning, Core: 2, Max: 3}
+		want := executor.Stats{State: executor.StateRunning, Core: 2, Max: 3, Limit: 3}
 		check := func(after string) {
 			t.Helper()
 			synctest.Wait()
@@ -79,7 +79,7 @@ func TestTotalsOutliveTheWorkersThatCountedThem(t *testing.T) {
 		require.NoError(t, p.Execute(explode))
 		advance(time.Hour)
 		assert.Equal(t, executor.Stats{
-			State: executor.StateRunning, Max: 4, Largest: 4, Accepted: 5, Completed: 5, Panicked: 1,
+			State: executor.StateRunning, Max: 4, Limit: 4, Largest: 4, Accepted: 5, Completed: 5, Panicked: 1,
 		}, p.Stats())
 	})
 }
