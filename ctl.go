@@ -154,7 +154,7 @@ func (p *Pool) wantedWorkersLocked() int {
 	case p.setups.gaveUp:
 		return 1
 	case p.growFirst || p.throttle != nil && p.backlog.Len(backlog.Overflow) > 0:
-		return p.limit
+		return p.open
 	}
 	return max(p.core, 1)
 }
@@ -185,7 +185,7 @@ func (p *Pool) balanceLocked() bool {
 	switch idle := p.crew.Idle; {
 	case idle() > 0 && p.ctl.workers() > p.max:
 		p.retireLocked(p.crew.LongestIdle())
-	case p.loans.recalled.Len() > 0 && p.ctl.workers()-idle() < p.limit:
+	case p.loans.recalled.Len() > 0 && p.ctl.workers()-idle() < p.open:
 		p.loans.recalled.Front().takeOverLocked()
 	case p.serveBlockedLocked():
 	case p.permits.Any() && p.hasWaitingLocked():

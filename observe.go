@@ -169,7 +169,7 @@ func (p *Pool) Stats() Stats {
 	p.promoteLocked()
 	workers, idle := p.ctl.workers(), p.crew.Idle()
 	s := Stats{
-		State: p.State(), Core: p.core, Max: p.max, Limit: p.limit,
+		State: p.State(), Core: p.core, Max: p.max, Limit: int(p.limit.Load()),
 		Workers: workers, Active: workers - idle, Idle: idle, Largest: p.totals.largest,
 		Queued:  p.backlog.RunnableLen() + p.backlog.Len(backlog.Held),
 		Delayed: p.backlog.Len(backlog.Delayed), Blocked: int(p.totals.blocked.Load()),

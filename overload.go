@@ -40,10 +40,12 @@ func WithShedding() Option {
 func (p *Pool) runningLocked() int { return p.ctl.workers() - p.crew.Idle() - p.crew.NotSetUp() }
 
 // vacanciesLocked returns how many more tasks the limit would let run. It is negative while more run than that.
-func (p *Pool) vacanciesLocked() int { return p.limit - p.runningLocked() }
+func (p *Pool) vacanciesLocked() int { return p.open - p.runningLocked() }
 
 // placesLocked returns how many tasks run at once while tasks wait.
-func (p *Pool) placesLocked() int { return min(max(p.ctl.workers(), p.wantedWorkersLocked()), p.limit) }
+func (p *Pool) placesLocked() int {
+	return max(min(max(p.ctl.workers(), p.wantedWorkersLocked()), p.open), 1)
+}
 
 func (p *Pool) resizeLocked(coreSize, maxSize int) {
 	p.core, p.max = coreSize, maxSize
@@ -53,18 +55,17 @@ func (p *Pool) resizeLocked(coreSize, maxSize int) {
 	p.updateLimitLocked()
 }
 
-// updateLimitLocked reports whether the limit has changed.
+// updateLimitLocked reports whether the number of open places has changed.
 func (p *Pool) updateLimitLocked() bool {
-	limit := p.max
+	before, limit := p.open, p.max
+	p.open = p.max
 	if sizer := p.governor.Sizer(); sizer != nil {
-		limit = sizer.Limit()
+		limit, p.open = sizer.Limit(), sizer.Open()
 	}
-	if limit == p.limit {
-		return false
+	if limit != int(p.limit.Load()) {
+		p.limit.Store(int32(limit))
 	}
-	p.limit = limit
-	p.sharedLimit.Store(int32(limit))
-	return true
+	return p.open != before
 }
 
 // beginLocked starts the timing of an item, which may be none, that is about to run in a seat.
@@ -99,11 +100,11 @@ func (p *Pool) crowdLocked(refusing bool) bool {
 	if refusing {
 		p.readClockLocked()
 	}
-	if sizer.Crowd(p.lastRead); p.updateLimitLocked() {
+	if sizer.Crowd(p.lastRead, refusing); p.updateLimitLocked() {
 		p.governor.Doubt()
 		return true
 	}
-	if at, mayRise := sizer.StallsAt(); mayRise && !refusing {
+	if at, mayOpen := sizer.OpensAt(); mayOpen && !refusing {
 		p.clock.Set(at)
 	}
 	return false
@@ -115,8 +116,8 @@ func (p *Pool) missesCrowdLocked() bool {
 	if sizer == nil || p.vacanciesLocked() > 0 {
 		return false
 	}
-	at, mayRise := sizer.StallsAt()
-	return mayRise && !p.clock.RingsBy(at)
+	at, mayOpen := sizer.OpensAt()
+	return mayOpen && !p.clock.RingsBy(at)
 }
 
 // shedsLocked reports whether t, which may be nil, should find the queue full, and marks it so. The given number

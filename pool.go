@@ -31,17 +31,17 @@ type Pool struct {
 	throttle *throttling
 
 	// These are written under mu, and read without it.
-	ctl         ctlWord
-	signals     atomic.Uint32
-	sharedLimit atomic.Int32
-	tasks       task.Owner
-	backlog     backlog.Backlog
-	patrol      patrol
-	permits     crew.Permits
+	ctl     ctlWord
+	signals atomic.Uint32
+	limit   atomic.Int32 // This is max, unless the pool sizes itself.
+	tasks   task.Owner
+	backlog backlog.Backlog
+	patrol  patrol
+	permits crew.Permits
 
 	mu        sync.Mutex
 	core, max int
-	limit     int // This is how many tasks may run at once. It is max, unless the pool sizes itself.
+	open      int // This is how many tasks may run now: the limit, less any places that it keeps closed for a moment.
 	keepAlive time.Duration
 	crew      crew.Crew
 	seats     list.List[crew.Seat] // These are the goroutines that can be running a task.
@@ -180,7 +180,7 @@ func (p *Pool) placeLocked(it item, mayShed bool) bool {
 	}
 	workers := p.ctl.workers()
 	if workers >= p.core {
-		queueFirst := !p.growFirst || workers >= p.limit
+		queueFirst := !p.growFirst || workers >= p.open
 		for {
 			if queueFirst && !(mayShed && p.shedsLocked(it.Task, 0)) && p.backlog.Offer(it) {
 				return true
@@ -198,7 +198,7 @@ func (p *Pool) placeLocked(it item, mayShed bool) bool {
 			jitter.Point()
 			p.handOffLocked(first)
 		}
-		if workers >= p.limit {
+		if workers >= p.open {
 			return false
 		}
 	}

@@ -32,7 +32,7 @@ func Abort(p *Pool, t Task) error {
 
 // saturated returns the refusal of t, which may be nil. It needs no lock.
 func (p *Pool) saturated(t *task.Task) error {
-	workers := min(p.ctl.workers(), int(p.sharedLimit.Load()))
+	workers := min(p.ctl.workers(), int(p.limit.Load()))
 	return &saturatedError{name: p.name, workers: workers, queued: p.backlog.Len(backlog.Queue), shed: t.Shed()}
 }
 
@@ -297,13 +297,23 @@ func (p *Pool) waitForRoom(b blockedItem, until *task.Task) error {
 }
 
 func (p *Pool) serveBlockedLocked() bool {
-	return p.blocked.Len() > 0 && p.blocked.Serve(p.backlog.Store.Selective, func(b blockedItem) error {
-		err := p.acceptLocked(b.item, task.Try)
-		if b.helper {
-			return p.unlessDoomedToMiss(b.Task, err)
-		}
-		return err
-	})
+	if p.blocked.Len() == 0 {
+		return false
+	}
+	// Where submitters wait because they were shed, the newest has the best chance of being on time.
+	served := false
+	for p.blocked.Len() > 1 && p.blocked.First().Value.Task.Shed() && p.blocked.Try(p.blocked.Last(), p.admitLocked) {
+		served = true
+	}
+	return p.blocked.Serve(p.backlog.Store.Selective, p.admitLocked) || served
+}
+
+func (p *Pool) admitLocked(b blockedItem) error {
+	err := p.acceptLocked(b.item, task.Try)
+	if b.helper {
+		return p.unlessDoomedToMiss(b.Task, err)
+	}
+	return err
 }
 
 // takeBlockedLocked accepts the item of a blocked submitter, for a caller that runs it at once.

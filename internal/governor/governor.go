@@ -49,7 +49,7 @@ type Governor struct {
 func New(clock *alarm.Clock, b *backlog.Backlog, sizes, sheds bool) *Governor {
 	g := &Governor{clock: clock, backlog: b, sheds: sheds}
 	if g.fair, _ = b.Store.(*backlog.Fair); sizes {
-		g.sizer = new(sizing.Controller)
+		g.sizer = &sizing.Controller{Waiting: b.RunnableLen, Sheds: sheds}
 	}
 	if sheds {
 		b.CountRanks()
@@ -168,6 +168,10 @@ func (g *Governor) End(s *Stint, now time.Duration, places int) (dropped bool) {
 		g.learnPatience(s, now)
 	}
 	if s.place != Outside && tasks > 0 {
+		if run, _ := g.predictor.Run(); s.last.outcome == sizing.CutShort {
+			// Were late starts taken for quick tasks, yet more would be let in.
+			each = max(each, run)
+		}
 		g.predictor.End(now, each, places)
 		g.publishRoom(places)
 	}

@@ -28,10 +28,9 @@ var shapes = [...]shape{
 	{steepness: 1.5, roundness: 0.33, best: 1.25, prior: 0.05}, // They collide, and then it thrashes.
 }
 
-// excess returns what the shape adds to the logarithm of the cost, and the variance of that.
+// excess returns what the shape adds to the logarithm of the cost, and the variance of that between rounds.
 // Past is the logarithm of the concurrency over the knee.
 func (s *shape) excess(past float64) (mean, variance float64) {
-	const misfit = 0.15 // No real dependency has exactly one of the shapes.
 	switch {
 	case s.roundness > 0 && past > -6*s.roundness:
 		mean = s.steepness * s.roundness * math.Log1p(math.Exp(past/s.roundness))
@@ -42,7 +41,7 @@ func (s *shape) excess(past float64) (mean, variance float64) {
 	default:
 		mean = s.steepness * past
 	}
-	return mean, misfit * misfit * mean * mean
+	return mean, 0
 }
 
 // A candidate is a knee and a shape.
@@ -64,6 +63,7 @@ var candidates = sync.OnceValue(func() (all []candidate) {
 			prior /= 3
 		} else if knee > usualMost {
 			next = math.Round(knee * 1.4)
+			prior = math.Log(next/knee) / 8
 		}
 		for i := range shapes {
 			s := &shapes[i]
@@ -97,6 +97,8 @@ type belief struct {
 	theories []theory // There is one for each candidate.
 	leader   level    // This is the level of the theories that have most weight.
 
+	floor float64 // This follows the lowest of the leader's levels.
+
 	last   reading
 	jitter float64 // This is the variance between like rounds that their tasks do not explain, as on a busy machine.
 }
@@ -104,6 +106,7 @@ type belief struct {
 type theory struct {
 	weight float64
 	level  level
+	excess float64 // This is what it predicted for the last reading.
 }
 
 // These are the chances, in each round, of what could make a good theory miss.
@@ -115,11 +118,15 @@ const (
 
 	drift      = 0.01 // This is the standard deviation of the level's creep.
 	leastNoise = 0.025
+	// No real dependency has exactly one of the shapes. The error is the same in each round at one concurrency,
+	// so it is put down to the level, as this share of each change in the excess.
+	misfit = 0.15
 )
 
 func (b *belief) learn(r reading) {
 	all := candidates()
 	if b.theories == nil {
+		b.floor = math.Inf(1)
 		b.theories, b.leader = make([]theory, len(all)), level{mean: r.cost, variance: 25}
 		for i := range all {
 			b.theories[i] = theory{weight: all[i].prior, level: b.leader}
@@ -132,9 +139,10 @@ func (b *belief) learn(r reading) {
 	total, heaviest := 0.0, 0.0
 	for i := range all {
 		c, t := &all[i], &b.theories[i]
-		excess, misfit := c.shape.excess(logConcurrency - c.logKnee)
-		value, variance := r.cost-excess, noise+misfit
-		own := level{t.level.mean, t.level.variance + creep}
+		excess, scatter := c.shape.excess(logConcurrency - c.logKnee)
+		value, variance, slip := r.cost-excess, noise+scatter, misfit*(excess-t.excess)
+		own := level{t.level.mean, t.level.variance + creep + slip*slip}
+		t.excess = excess
 
 		// A theory has the weight of every story that leads to it, and the level of the likeliest.
 		var sum, most float64
@@ -148,11 +156,14 @@ func (b *belief) learn(r reading) {
 		tell(t.weight, likelihood, next)
 		likelihood, _ = own.observe(value, 9*variance+0.25)
 		tell(t.weight*fluke, likelihood, own)
-		likelihood, next = kept.observe(value, variance)
+		likelihood, next = level{kept.mean, kept.variance + misfit*misfit*excess*excess}.observe(value, variance)
 		tell(c.prior*kneeMoves, likelihood, next)
 		likelihood, next = moved.observe(value, variance)
 		tell(t.weight*levelMoves+c.prior*bothMove, likelihood, next)
 
+		if c.shape.steepness == 0 && excess > 0 {
+			sum *= r.mayRefuse(1 - math.Exp(c.logKnee-logConcurrency))
+		}
 		t.weight, total = sum, total+sum
 		if sum/c.prior > heaviest {
 			heaviest, b.leader = sum/c.prior, t.level
@@ -163,10 +174,13 @@ func (b *belief) learn(r reading) {
 		b.learn(r)
 		return
 	}
-	for i := range b.theories {
-		b.theories[i].weight /= total
-	}
+	b.normalize(total)
+	b.floor = min(b.floor+0.001, b.leader.mean+2*math.Sqrt(b.leader.variance))
 }
+
+// elevated reports whether tasks cost much more than they once did, even below the knee.
+// The dependency may be slower, or other clients may have filled it.
+func (b *belief) elevated() bool { return b.leader.mean > b.floor+0.4 }
 
 func (b *belief) learnJitter(r reading) {
 	last := b.last
@@ -185,7 +199,7 @@ type view struct {
 	median float64
 }
 
-func (b *belief) view(float64) view { return view{safe: b.quantile(0.03), median: b.quantile(0.5)} }
+func (b *belief) view() view { return view{safe: b.quantile(0.03), median: b.quantile(0.5)} }
 
 func (b *belief) quantile(share float64) float64 {
 	all := candidates()
@@ -208,4 +222,26 @@ func (b *belief) beyond(limit, distance float64) (below, above float64) {
 		}
 	}
 	return below, above
+}
+
+// learnRefusal takes note that the dependency refuses calls at the given concurrency.
+func (b *belief) learnRefusal(concurrency float64) {
+	all, total := candidates(), 0.0
+	for i := range all {
+		c, t := &all[i], &b.theories[i]
+		// The lower the knee, the less likely it is that only the peaks would fail.
+		if past := math.Log(concurrency) - c.logKnee; c.shape.steepness == 0 && past > 0 {
+			t.weight, t.level = t.weight+c.prior*math.Exp(-4*past), b.leader
+		} else if past <= 0 {
+			t.weight /= 1e5
+		}
+		total += t.weight
+	}
+	b.normalize(total)
+}
+
+func (b *belief) normalize(total float64) {
+	for i := range b.theories {
+		b.theories[i].weight /= total
+	}
 }

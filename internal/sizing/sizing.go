@@ -22,25 +22,37 @@ const (
 	// knee sooner, but overshoot it by so much that a dependency which thrashes would lose more than was gained.
 	leastRise, mostRise = 1.25, 3
 	mostFall            = 3
+	spare               = 1.4 // Steady arrivals get this many times the places that they would keep busy.
 
 	// A probe is wide enough to show through the noise, within this range of logarithms.
 	leastProbe, mostProbe = 0.2, 0.4
 	// A candidate counts towards a probe if it is further than this from the limit, as a logarithm.
 	nearEnough = 0.15
+	// Readings at one concurrency cannot show that it is too high, so there is always some doubt below it.
+	leastDoubt = 0.015
 )
 
 // A Controller is ready once it has had SetBounds. It is not safe for concurrent use.
 type Controller struct {
+	// Waiting returns how many tasks are waiting.
+	Waiting func() int
+	// Sheds says that the pool puts an end by itself to a queue in which every task starts too late.
+	Sheds bool
+
 	least, most, limit int
 
 	meter  meter
 	belief belief
+	demand demand
+	rests  rests
 
 	rise     float64 // This is the factor of the next rise.
 	climbing bool    // This says that the knee is thought to be beyond the next rise.
 	raised   bool    // This says that the round began with a rise.
 	// Each round adds the weight of the candidates on one side of the limit. At 1, that side is due a probe.
 	doubtAbove, doubtBelow float64
+
+	proven float64 // This is a concurrency that was once below the knee, and has not been tried since.
 
 	crowded    bool          // This says that a task has waited for the limit in this round.
 	quietSince time.Duration // This is when a task last ended, or the pool last ceased to be empty.
@@ -58,6 +70,9 @@ func (c *Controller) SetBounds(least, most int, now time.Duration) {
 
 // Limit returns how many tasks should run at once.
 func (c *Controller) Limit() int { return c.limit }
+
+// Open returns the limit, less the places that are resting. It may be 0.
+func (c *Controller) Open() int { return max(c.limit-len(c.rests.until), 0) }
 
 // Growth returns the factor by which the limit is expected to grow in each run time, while tasks wait.
 func (c *Controller) Growth() float64 {
@@ -82,15 +97,25 @@ func (c *Controller) End(from Mark, now time.Duration, tasks int, last Outcome) 
 		c.quietSince, c.stalls = now, 0
 	}
 	c.meter.end(from, now, tasks, last)
+	if c.rests.release(now); tasks > 0 && !from.borrowed {
+		c.demand.departures += float64(tasks)
+		c.rests.note(last, from.at+time.Duration(c.meter.usual*float64(time.Second)), now)
+	}
 	if c.meter.running >= c.limit && c.meter.draining {
 		c.meter.restart(now, true) // The round begins once the tasks of a higher limit have gone.
 		return false
 	}
-	if c.meter.draining = false; !c.meter.ready(now, c.climbing) {
+	c.meter.draining = false
+	verdict := c.meter.verdict(now, c.climbing)
+	if verdict == unfinished || verdict == blind && c.Sheds {
 		return false
 	}
 	before := c.limit
-	next := c.decide()
+	c.demand.measure(now, c.Waiting()+c.meter.running, c.limit)
+	next := c.decide(verdict)
+	if dbg {
+		l := c.belief.last
+		dprintf("t=%.2f lim %d -> %d | n %.1f cost %.4f noise %.2f jit %.3f good %.0f bad %.0f cut %.0f crowded %v q %.0f/%.0f/%.0f lvl %.4f", now.Seconds(), before, next, l.concurrency, math.Exp(l.cost), l.noise, math.Sqrt(c.belief.jitter), rr.good.count, rr.bad.count, rr.cutShort, c.crowded, c.belief.quantile(.03), c.belief.quantile(.5), c.belief.quantile(.97), math.Exp(c.belief.leader.mean))
 	c.meter.restart(now, false)
 	c.setLimit(next, now)
 	c.crowded, c.raised = false, c.limit > before
@@ -106,13 +131,16 @@ func (c *Controller) setLimit(limit int, now time.Duration) {
 }
 
 // decide returns the limit for the next round.
-func (c *Controller) decide() int {
+func (c *Controller) decide(verdict verdict) int {
 	limit := float64(c.limit)
+	if verdict == blind {
+		return max(c.limit, int(min(c.belief.quantile(0.5), math.Ceil(limit*leastRise))))
+	}
 	r := c.meter.read()
-	if !r.hopeless || c.raised {
+	if verdict != hopeless || c.raised {
 		c.belief.learn(r)
 	}
-	if r.hopeless {
+	if verdict == hopeless {
 		// An outage says nothing about the knee, but it looks like a collapse, and then only backing off helps.
 		c.climbing, c.rise = false, leastRise
 		if !c.crowded {
@@ -121,15 +149,35 @@ func (c *Controller) decide() int {
 		return c.limit / 2
 	}
 
-	v := c.belief.view(limit)
-	highest := max(math.Ceil(limit*c.rise), v.safe)
+	if at := c.meter.contrast.refusedAt(); at > 0 {
+		c.belief.learnRefusal(at)
+		c.meter.contrast = contrast{}
+	}
+	v := c.belief.view()
+	highest := max(math.Ceil(limit*c.rise), v.safe, min(c.proven, limit*mostRise))
+	if c.belief.elevated() {
+		// Clients that answer each other's rises with their own would ruin a dependency that they share.
+		v.median, highest = c.belief.quantile(0.25), max(math.Ceil(limit*min(c.rise, 1.5)), min(c.proven, limit*mostRise))
+	} else {
+		c.proven = max(c.proven, min(v.safe, r.concurrency))
+	}
 	c.climbing = v.median > highest
 	next := math.Round(min(max(v.median, limit/mostFall), highest))
-	if !c.crowded {
+	switch {
+	case !c.crowded:
 		return min(int(next), c.limit)
+	case verdict == swamped:
+		c.climbing, c.rise = false, leastRise
+		return int(min(next, limit/leastRise))
+	case c.demand.steady:
+		// More than the arrivals need would only clear the queue sooner, at the risk of passing the knee.
+		next = min(next, math.Ceil(max(spare*c.demand.rate*c.meter.usual, limit*1.1)))
 	}
 	if next > limit && c.climbing {
 		c.rise = min(c.rise*c.rise, mostRise)
+		if next >= c.proven {
+			c.proven = 0
+		}
 		return int(next)
 	}
 	c.rise = leastRise
@@ -140,7 +188,10 @@ func (c *Controller) decide() int {
 // the knee has moved, and it costs goodput, so a side gets one as often as it is likely to be better.
 func (c *Controller) probe(guess, noise float64) float64 {
 	below, above := c.belief.beyond(guess, nearEnough)
-	c.doubtBelow, c.doubtAbove = c.doubtBelow+below, c.doubtAbove+above
+	if c.meter.busy() < 0.95*float64(c.limit) { // A higher limit would gain little.
+		above /= 4
+	}
+	c.doubtBelow, c.doubtAbove = c.doubtBelow+below+leastDoubt, c.doubtAbove+above
 	factor := math.Exp(min(max(2*noise, leastProbe), mostProbe))
 	switch {
 	case c.doubtAbove >= max(1, c.doubtBelow):
@@ -159,21 +210,31 @@ var earlyStalls = [...]time.Duration{20 * time.Millisecond, time.Second, 13 * ti
 
 const laterStalls = 4 * time.Second
 
-// StallsAt returns when to call Crowd again if tasks wait until then. It reports false if the limit cannot rise.
-func (c *Controller) StallsAt() (time.Duration, bool) {
+// OpensAt returns when to call Crowd again if tasks wait until then. It reports false if no place could open.
+func (c *Controller) OpensAt() (time.Duration, bool) {
+	if len(c.rests.until) > 0 {
+		return c.rests.until[0], true
+	}
+	return c.stallsAt(), c.limit < c.most
+}
+
+func (c *Controller) stallsAt() time.Duration {
 	last := len(earlyStalls) - 1
 	silence := earlyStalls[min(c.stalls, last)] + time.Duration(max(c.stalls-last, 0))*laterStalls
-	return c.quietSince + 4*c.meter.usual + silence, c.limit < c.most
+	return c.quietSince + time.Duration(4*(c.stalls+1))*c.meter.lifetime + silence
 }
 
 // Crowd says that a task is waiting for the limit now, or has been refused. It raises the limit if none has ended for long.
-func (c *Controller) Crowd(now time.Duration) {
-	c.crowded = true
-	at, _ := c.StallsAt()
+func (c *Controller) Crowd(now time.Duration, refused bool) {
+	if c.crowded = true; refused {
+		c.demand.departures++
+	}
+	c.rests.release(now)
+	at := c.stallsAt()
 	if now < at {
 		return
 	}
-	c.quietSince += now - at // Time in which nothing waited does not bring the later steps nearer.
+	c.quietSince += now - at                           // Time in which nothing waited does not bring the later steps nearer.
 	if c.stalls++; c.stalls < len(earlyStalls) {
 		c.setLimit(c.limit+1, now)
 	} else {

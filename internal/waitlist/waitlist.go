@@ -121,6 +121,9 @@ func (l *List[V]) Urgent() bool { return l.waiters.Len() > 0 && !l.resuming }
 // First returns the waiter that came first, or nil.
 func (l *List[V]) First() *Waiter[V] { return l.waiters.Front() }
 
+// Last returns the waiter that came last, or nil.
+func (l *List[V]) Last() *Waiter[V] { return l.waiters.Back() }
+
 // Find returns the waiter of t, or nil.
 func (l *List[V]) Find(t *task.Task) *Waiter[V] { return l.byTask.Get(t) }
 
