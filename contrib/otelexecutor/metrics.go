@@ -19,6 +19,7 @@ type stat[N int | uint64] struct {
 var levels = []stat[int]{
 	{"executor.worker.core", "{worker}", "Workers that the pool keeps: its core size.", func(s executor.Stats) int { return s.Core }},
 	{"executor.worker.max", "{worker}", "Workers that the pool may have: its maximum size.", func(s executor.Stats) int { return s.Max }},
+	{"executor.worker.limit", "{worker}", "Tasks that may run at once: the maximum size, unless the pool sizes itself.", func(s executor.Stats) int { return s.Limit }},
 	{"executor.worker.count", "{worker}", "Workers that the pool has.", func(s executor.Stats) int { return s.Workers }},
 	{"executor.worker.active", "{worker}", "Workers that are not idle.", func(s executor.Stats) int { return s.Active }},
 	{"executor.worker.idle", "{worker}", "Workers that wait for a task.", func(s executor.Stats) int { return s.Idle }},
@@ -34,7 +35,7 @@ var totals = []stat[uint64]{
 	{"executor.task.panicked", "{task}", "Completed tasks that panicked or called runtime.Goexit.", func(s executor.Stats) uint64 { return s.Panicked }},
 	{"executor.task.discarded", "{task}", "Accepted tasks that a policy dropped.", func(s executor.Stats) uint64 { return s.Discarded }},
 	{"executor.task.canceled", "{task}", "Accepted tasks that were canceled or handed back before they started.", func(s executor.Stats) uint64 { return s.Canceled }},
-	{"executor.task.rejected", "{task}", "Submissions that a policy or a shutdown refused.", func(s executor.Stats) uint64 { return s.Rejected }},
+	{"executor.task.rejected", "{task}", "Submissions that were refused, or that gave up while they waited for room.", func(s executor.Stats) uint64 { return s.Rejected }},
 }
 
 // states leaves out the terminated state, since such a pool is no longer collected.

@@ -93,6 +93,18 @@ func (s meterSDK) values(t *testing.T) map[string]float64 {
 	return values
 }
 
+func TestLimitOfAnAdaptivePoolIsNotItsMaximum(t *testing.T) {
+	sdk := newMeterSDK()
+	pool, err := executor.NewAdaptive(sdk.telemetry)
+	require.NoError(t, err)
+	defer pool.Close()
+	require.NoError(t, pool.Resize(3, 1000))
+
+	values := sdk.values(t)
+	assert.EqualValues(t, pool.Stats().Limit, values["executor.worker.limit default"])
+	assert.Less(t, values["executor.worker.limit default"], values["executor.worker.max default"])
+}
+
 // The fields are driven to values that all differ, so that no instrument can pass by reading another's.
 func TestEveryFieldOfStatsIsExported(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -126,6 +138,7 @@ func TestEveryFieldOfStatsIsExported(t *testing.T) {
 		want := map[string]float64{
 			"executor.worker.core default":    7,
 			"executor.worker.max default":     8,
+			"executor.worker.limit default":   8,
 			"executor.worker.count default":   8,
 			"executor.worker.active default":  2,
 			"executor.worker.idle default":    6,

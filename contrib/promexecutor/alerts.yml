@@ -3,8 +3,12 @@
 groups:
   - name: executor
     rules:
+      # A pool that sizes itself stays below its maximum, and is full only if its limit holds tasks back.
       - alert: ExecutorSaturated
-        expr: executor_active_workers >= executor_max_workers or executor_blocked_submitters > 0
+        expr: |
+          executor_active_workers >= executor_max_workers
+            or (executor_active_workers >= executor_worker_limit and executor_queued_tasks > 0)
+            or executor_blocked_submitters > 0
         for: 10m
         labels:
           severity: warning

@@ -43,6 +43,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	stats := c.pool.Stats()
 	gauge("executor_core_workers", "Workers that the pool keeps: its core size.", stats.Core)
 	gauge("executor_max_workers", "Workers that the pool may have: its maximum size.", stats.Max)
+	gauge("executor_worker_limit", "Tasks that may run at once: the maximum size, unless the pool sizes itself.", stats.Limit)
 	gauge("executor_workers", "Workers that the pool has.", stats.Workers)
 	gauge("executor_active_workers", "Workers that are not idle.", stats.Active)
 	gauge("executor_idle_workers", "Workers that wait for a task.", stats.Idle)
@@ -56,7 +57,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	counter("executor_tasks_panicked_total", "Completed tasks that panicked or called runtime.Goexit.", stats.Panicked)
 	counter("executor_tasks_discarded_total", "Accepted tasks that a policy dropped.", stats.Discarded)
 	counter("executor_tasks_canceled_total", "Accepted tasks that were canceled or handed back before they started.", stats.Canceled)
-	counter("executor_tasks_rejected_total", "Submissions that a policy or a shutdown refused.", stats.Rejected)
+	counter("executor_tasks_rejected_total", "Submissions that were refused, or that gave up while they waited for room.", stats.Rejected)
 
 	send(prometheus.GaugeValue, "executor_oldest_wait_seconds", "Age of the oldest task that waits to start, or 0 if none waits.", c.pool.OldestWait().Seconds())
 	c.collectState(ch, stats.State)

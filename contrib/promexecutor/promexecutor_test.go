@@ -56,6 +56,7 @@ func newPool(t *testing.T, name string, opts ...executor.Option) *executor.Pool 
 var seriesOfField = map[string]string{
 	"Core":      "executor_core_workers",
 	"Max":       "executor_max_workers",
+	"Limit":     "executor_worker_limit",
 	"Workers":   "executor_workers",
 	"Active":    "executor_active_workers",
 	"Idle":      "executor_idle_workers",
@@ -124,6 +125,18 @@ func TestEveryFieldOfStatsIsExported(t *testing.T) {
 		}
 		require.NoError(t, pool.Close())
 	})
+}
+
+func TestLimitOfAnAdaptivePoolIsNotItsMaximum(t *testing.T) {
+	registry := prometheus.NewPedanticRegistry()
+	pool, err := executor.NewAdaptive(promexecutor.WithMetrics(registry))
+	require.NoError(t, err)
+	defer pool.Close()
+	require.NoError(t, pool.Resize(3, 1000))
+
+	series := scrape(t, registry)
+	assert.EqualValues(t, pool.Stats().Limit, series[`executor_worker_limit{pool="default"}`])
+	assert.Less(t, series[`executor_worker_limit{pool="default"}`], series[`executor_max_workers{pool="default"}`])
 }
 
 func TestLinterFindsNothing(t *testing.T) {

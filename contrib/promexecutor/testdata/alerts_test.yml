@@ -15,6 +15,14 @@ tests:
       - {series: 'executor_active_workers{instance="a", pool="bursty"}', values: 4x5 1 4x10}
       - {series: 'executor_max_workers{instance="a", pool="bursty"}', values: 4x17}
       - {series: 'executor_blocked_submitters{instance="a", pool="blocking"}', values: 1x11 0x5}
+      - {series: 'executor_active_workers{instance="a", pool="adaptive"}', values: 4x17}
+      - {series: 'executor_worker_limit{instance="a", pool="adaptive"}', values: 4x17}
+      - {series: 'executor_max_workers{instance="a", pool="adaptive"}', values: 10000x17}
+      - {series: 'executor_queued_tasks{instance="a", pool="adaptive"}', values: 5x11 0x5}
+      - {series: 'executor_active_workers{instance="a", pool="adaptive with no wait"}', values: 4x17}
+      - {series: 'executor_worker_limit{instance="a", pool="adaptive with no wait"}', values: 4x17}
+      - {series: 'executor_max_workers{instance="a", pool="adaptive with no wait"}', values: 10000x17}
+      - {series: 'executor_queued_tasks{instance="a", pool="adaptive with no wait"}', values: 0x17}
     alert_rule_test:
       - {alertname: ExecutorSaturated, eval_time: 9m}
       - alertname: ExecutorSaturated
@@ -27,6 +35,10 @@ tests:
           - exp_labels: {severity: warning, instance: a, pool: blocking}
             exp_annotations:
               summary: Pool "blocking" on a has had no capacity to spare for 10 minutes.
+              description: *saturated
+          - exp_labels: {severity: warning, instance: a, pool: adaptive}
+            exp_annotations:
+              summary: Pool "adaptive" on a has had no capacity to spare for 10 minutes.
               description: *saturated
       - {alertname: ExecutorSaturated, eval_time: 12m}
 
