@@ -11,6 +11,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -83,14 +84,9 @@ func run(ctx context.Context, args []string, report, progress io.Writer) (err er
 	}
 	server, err := startServer(ctx, o.connections)
 	if err != nil {
-		return err
+		return causeOf(ctx, err)
 	}
-	defer func() {
-		if ctx.Err() != nil {
-			err = context.Cause(ctx) // Ctrl-C reaches the server too, and the errors that follow are of no interest.
-		}
-		err = errors.Join(err, server.remove())
-	}()
+	defer func() { err = errors.Join(causeOf(ctx, err), server.remove()) }()
 	bank, err := openBank(ctx, server.url, workloads[o.workload], o.accounts, o.connections)
 	if err != nil {
 		return err
@@ -109,6 +105,11 @@ func run(ctx context.Context, args []string, report, progress io.Writer) (err er
 		version, o.workload, o.accounts, o.clients, o.deadline, o.rounds, o.duration)
 	writeTable(report, contenders)
 	return nil
+}
+
+// causeOf prefers an interruption to err. Ctrl-C reaches the server too, and the errors that follow are of no interest.
+func causeOf(ctx context.Context, err error) error {
+	return cmp.Or(context.Cause(ctx), err)
 }
 
 // compare gives each contender one trial a round, in a new order each time, so that a slow spell favors none.
