@@ -47,14 +47,15 @@ func serveWithoutPool() {
 type outcome struct {
 	served []time.Duration // latencies, sorted
 	shed   int
+	late   int
 }
 
 func (o outcome) median() time.Duration { return o.served[len(o.served)/2] }
 func (o outcome) worst() time.Duration  { return o.served[len(o.served)-1] }
 
 func (o outcome) String() string {
-	return fmt.Sprintf("%4d served, %4d shed; latency median %v, worst %v",
-		len(o.served), o.shed, o.median().Round(time.Millisecond), o.worst().Round(time.Millisecond))
+	return fmt.Sprintf("%4d served, %4d shed, %d late; latency median %v, worst %v",
+		len(o.served), o.shed, o.late, o.median().Round(time.Millisecond), o.worst().Round(time.Millisecond))
 }
 
 // offer sends requests at a steady rate, however slowly they are answered. Latency counts
@@ -76,9 +77,12 @@ func offer(t *testing.T, requests int, interval time.Duration, send func() reply
 			latency := time.Since(sent)
 			mu.Lock()
 			defer mu.Unlock()
-			if got.status == http.StatusOK {
+			switch {
+			case got.status == http.StatusOK:
 				result.served = append(result.served, latency)
-			} else if assert.Equal(t, shed, got) {
+			case got == timedOut:
+				result.late++
+			case assert.Equal(t, shed, got):
 				result.shed++
 			}
 		})
@@ -94,8 +98,11 @@ func offer(t *testing.T, requests int, interval time.Duration, send func() reply
 func simulatedProcessors(n int, cost time.Duration) counter {
 	const turns = 4
 	busy := make(chan struct{}, n)
-	return func(context.Context, int) (int, error) {
+	return func(ctx context.Context, _ int) (int, error) {
 		for range turns {
+			if ctx.Err() != nil {
+				return 0, context.Cause(ctx)
+			}
 			busy <- struct{}{}
 			time.Sleep(cost / turns)
 			<-busy
@@ -104,34 +111,47 @@ func simulatedProcessors(n int, cost time.Duration) counter {
 	}
 }
 
+// serve calls a handler directly, as the given tenant.
+func serve(h http.Handler, tenant, path string) reply {
+	w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, path, nil)
+	r.Header.Set(tenantHeader, tenant)
+	h.ServeHTTP(w, r)
+	return reply{status: w.Code, retryAfter: w.Header().Get("Retry-After"), body: w.Body.String()}
+}
+
+// The simulated server can answer 100 requests a second.
+const (
+	processors    = 2
+	simulatedCost = 20 * time.Millisecond
+	floodInterval = simulatedCost / processors / overload
+)
+
+func simulatedService(t *testing.T) *service {
+	t.Helper()
+	svc, err := newService(limits{timeout: time.Second, workers: maxWorkers, queue: 1024}, simulatedProcessors(processors, simulatedCost))
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, svc.pool.Close()) })
+	return svc
+}
+
 // The comparison is asserted on the fake clock, where other load on the machine cannot change it.
 func TestOverloadOnTheFakeClock(t *testing.T) {
-	const (
-		workers, queue = 2, 8
-		cost           = 20 * time.Millisecond
-		interval       = cost / workers / overload
-		bound          = (queue/workers + 1) * cost // a full queue ahead, then the request itself
-	)
-	for _, duration := range []time.Duration{time.Second, 2 * time.Second, 4 * time.Second} {
+	for _, duration := range []time.Duration{4 * time.Second, 8 * time.Second} {
 		synctest.Test(t, func(t *testing.T) {
 			load := func(h http.Handler) outcome {
-				return offer(t, int(duration/interval), interval, func() reply {
-					w := httptest.NewRecorder()
-					h.ServeHTTP(w, httptest.NewRequest(http.MethodGet, quick, nil))
-					return reply{status: w.Code, retryAfter: w.Header().Get("Retry-After"), body: w.Body.String()}
-				})
+				return offer(t, int(duration/floodInterval), floodInterval, func() reply { return serve(h, "", quick) })
 			}
-			svc, err := newService(workers, queue, simulatedProcessors(workers, cost))
-			require.NoError(t, err)
-			defer svc.pool.Close()
-
+			svc := simulatedService(t)
 			pooled := load(svc)
-			unpooled := load(withoutPool(simulatedProcessors(workers, cost)))
+			unpooled := load(withoutPool(simulatedProcessors(processors, simulatedCost)))
 			t.Logf("%v with the pool:    %v", duration, pooled)
 			t.Logf("%v without the pool: %v", duration, unpooled)
 
+			capacity := int(processors * duration / simulatedCost)
+			bound := svc.timeout * 5 / 4 // Work that is in its last slice at the deadline still ends.
 			assert.LessOrEqual(t, pooled.worst(), bound, "the bound does not depend on how long the overload lasts")
-			assert.GreaterOrEqual(t, len(pooled.served), int(workers*duration/cost), "shedding costs no throughput")
+			assert.GreaterOrEqual(t, len(pooled.served), capacity*9/10, "shedding costs little throughput")
+			assert.Less(t, pooled.late, pooled.shed/2, "most of the excess is refused, not left to time out")
 			assert.Greater(t, unpooled.median(), 2*duration, "without a pool, latency grows with the overload")
 		})
 	}
@@ -155,7 +175,7 @@ func TestOverloadOnLoopback(t *testing.T) {
 	t.Logf("a request takes %v on the server's one processor", cost.Round(100*time.Microsecond))
 
 	for _, requests := range []int{50, 100, 200} {
-		pooledServer := startServer(t, "-workers=1", "-queue=4")
+		pooledServer := startServer(t, "-max-workers=1", "-queue=8")
 		pooled := offer(t, requests, cost/overload, func() reply { return pooledServer.get(path) })
 		unpooled := offer(t, requests, cost/overload, func() reply { return unpooledServer.get(path) })
 		t.Logf("%3d requests with the pool:    %v", requests, pooled)
@@ -169,5 +189,5 @@ func TestOverloadOnLoopback(t *testing.T) {
 }
 
 func TestBusyWorkersLeaveAProcessorForRefusing(t *testing.T) {
-	assert.Contains(t, launch(t, "pool").listening(t).log(), "workers=1 processors=2")
+	assert.Contains(t, launch(t, "pool").listening(t).log(), "processors=2")
 }

@@ -1,6 +1,6 @@
-// Httpserver is an HTTP service that does its heavy work on a pool. It sheds the load that it
-// cannot take, frees the place of a client that left, serves Prometheus metrics, can be resized
-// while it runs, and drains on SIGTERM. README.md lists its routes and flags.
+// Httpserver is an HTTP service that does its heavy work on a pool that sizes itself. It refuses the requests
+// that it could not answer in time, shares its time fairly among tenants, frees the place of a client that left,
+// serves Prometheus metrics, and drains on SIGTERM. README.md lists its routes and flags.
 package main
 
 import (
@@ -22,26 +22,28 @@ import (
 
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "`address` to listen on")
-	workers := flag.Int("workers", runtime.GOMAXPROCS(0), "requests that are worked on at once")
-	queue := flag.Int("queue", 16, "requests that may wait for a worker")
+	var l limits
+	flag.DurationVar(&l.timeout, "timeout", 5*time.Second, "how long a request may take, its wait included")
+	flag.IntVar(&l.workers, "max-workers", maxWorkers, "the most requests that the pool may choose to work on at once")
+	flag.IntVar(&l.queue, "queue", 1024, "the most requests that may wait for a worker")
 	drainTimeout := flag.Duration("drain", 10*time.Second, "how long accepted requests may go on after SIGTERM")
 	flag.Parse()
 
-	// Busy workers must leave a processor for reading requests and refusing them. Otherwise the
-	// excess waits in the listener's backlog, where no policy sees it.
+	// The pool settles near one worker for each core, and must leave a processor for reading requests
+	// and refusing them. Otherwise the excess waits in the listener's backlog, where no policy sees it.
 	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
 
-	if err := run(*addr, *workers, *queue, *drainTimeout); err != nil {
+	if err := run(*addr, l, *drainTimeout); err != nil {
 		slog.Error("exiting", "error", err)
 		os.Exit(1)
 	}
 }
 
-func run(addr string, workers, queue int, drainTimeout time.Duration) error {
+func run(addr string, l limits, drainTimeout time.Duration) error {
 	if drainTimeout < 0 {
 		return fmt.Errorf("-drain is %v; it must not be negative", drainTimeout)
 	}
-	svc, err := newService(workers, queue, countPrimes)
+	svc, err := newService(l, countPrimes)
 	if err != nil {
 		return err
 	}
@@ -52,7 +54,7 @@ func run(addr string, workers, queue int, drainTimeout time.Duration) error {
 	if err != nil {
 		return err
 	}
-	slog.Info("listening", "url", "http://"+listener.Addr().String(), "workers", workers, "processors", runtime.GOMAXPROCS(0))
+	slog.Info("listening", "url", "http://"+listener.Addr().String(), "processors", runtime.GOMAXPROCS(0))
 	server := &http.Server{Handler: svc, ReadHeaderTimeout: 5 * time.Second, IdleTimeout: time.Minute}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()

@@ -109,7 +109,7 @@ func launch(t *testing.T, role string, flags ...string) *process {
 	require.NoError(t, err)
 	// One processor for the server leaves the others to its clients.
 	env := []string{roleVariable + "=" + role, "GOMAXPROCS=1"}
-	return startProcess(t, env, self, append([]string{"-addr=127.0.0.1:0"}, flags...)...)
+	return startProcess(t, env, self, append([]string{"-addr=127.0.0.1:0", "-timeout=24h"}, flags...)...)
 }
 
 func startServer(t *testing.T, flags ...string) *process {
@@ -129,6 +129,7 @@ type reply struct {
 
 var (
 	shed        = reply{status: http.StatusServiceUnavailable, retryAfter: "1", body: "no capacity; try again later\n"}
+	timedOut    = reply{status: http.StatusGatewayTimeout, body: "not done in time\n"}
 	quickAnswer = reply{status: http.StatusOK, body: "25\n"}
 )
 

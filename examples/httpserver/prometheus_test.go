@@ -86,7 +86,7 @@ func query(t require.TestingT, prometheus *process, expr string) []sample {
 }
 
 func TestPrometheusScrapesTheServer(t *testing.T) {
-	server := startServer(t, "-workers=1", "-queue=1")
+	server := startServer(t, "-max-workers=1", "-queue=1")
 	prometheus := startPrometheus(t, server)
 	awaitQuery := func(expr string) {
 		t.Helper()

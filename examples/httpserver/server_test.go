@@ -22,7 +22,7 @@ func TestWorkRunsOnThePoolAndShowsInMetrics(t *testing.T) {
 }
 
 func TestFullServerShedsLoad(t *testing.T) {
-	server := startServer(t, "-workers=1", "-queue=1")
+	server := startServer(t, "-max-workers=1", "-queue=1")
 	running := server.admit(t, endless)
 	waiting := server.admit(t, quick)
 
@@ -35,7 +35,7 @@ func TestFullServerShedsLoad(t *testing.T) {
 }
 
 func TestClientThatLeavesFreesItsPlace(t *testing.T) {
-	server := startServer(t, "-workers=1", "-queue=1")
+	server := startServer(t, "-max-workers=1", "-queue=1")
 	running := server.admit(t, endless)
 
 	server.admit(t, endless).leave()
@@ -47,12 +47,18 @@ func TestClientThatLeavesFreesItsPlace(t *testing.T) {
 	server.awaitCounts(t, counts{Accepted: 3, Completed: 2, Canceled: 1})
 }
 
+func TestWorkStopsAtTheTimeout(t *testing.T) {
+	server := startServer(t, "-timeout=50ms")
+	assert.Equal(t, timedOut, server.get(endless))
+	eventually(t, func(c *assert.CollectT) { assert.Zero(c, getJSON[counts](c, server, "/pool").Active) })
+}
+
 func TestResizeTakesEffectAtOnce(t *testing.T) {
-	server := startServer(t, "-workers=1", "-queue=1")
+	server := startServer(t, "-max-workers=1", "-queue=1")
 	server.admit(t, endless)
 	waiting := server.admit(t, quick)
 
-	resized := server.do(t.Context(), http.MethodPut, "/pool?workers=2&queue=0")
+	resized := server.do(t.Context(), http.MethodPut, "/pool?min=2&max=2&queue=0")
 	assert.Contains(t, resized.body, `"Max":2`)
 	assert.Equal(t, quickAnswer, <-waiting.reply, "the new worker takes the backlog")
 
@@ -61,15 +67,16 @@ func TestResizeTakesEffectAtOnce(t *testing.T) {
 }
 
 func TestBadRequestsChangeNothing(t *testing.T) {
-	server := startServer(t, "-workers=3")
+	server := startServer(t, "-max-workers=3")
 	before := server.get("/pool")
 
 	for _, bad := range []struct{ method, path, want string }{
 		{http.MethodGet, "/primes", `below is ""`},
 		{http.MethodGet, "/primes?below=-1", "from 0 to 1000000000"},
 		{http.MethodGet, "/primes?below=1000000001", "from 0 to 1000000000"},
-		{http.MethodPut, "/pool?workers=0&queue=1", `workers is "0"`},
-		{http.MethodPut, "/pool?workers=2&queue=many", `queue is "many"`},
+		{http.MethodPut, "/pool?min=0&max=1&queue=1", `min is "0"`},
+		{http.MethodPut, "/pool?min=3&max=2&queue=1", `max is "2"; it must be a whole number from 3`},
+		{http.MethodPut, "/pool?min=1&max=2&queue=many", `queue is "many"`},
 	} {
 		got := server.do(t.Context(), bad.method, bad.path)
 		assert.Equal(t, http.StatusBadRequest, got.status, bad.path)
@@ -79,7 +86,7 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 }
 
 func TestBadFlagsAreExplained(t *testing.T) {
-	for flag, want := range map[string]string{"-workers=-2": "-2", "-queue=-3": "-3", "-drain=-1s": "must not be negative"} {
+	for flag, want := range map[string]string{"-max-workers=-2": "-2", "-queue=-3": "-3", "-timeout=0": "must be positive", "-drain=-1s": "must not be negative"} {
 		server := launch(t, "pool", flag)
 		assert.Equal(t, 1, server.exitCode(t), flag)
 		assert.Regexp(t, "exiting error=.*"+want, server.log())
@@ -93,7 +100,7 @@ func TestDefaultAddressIsLoopback(t *testing.T) {
 }
 
 func TestPanicIsAnInternalError(t *testing.T) {
-	svc, err := newService(1, 0, func(context.Context, int) (int, error) { panic("a private detail") })
+	svc, err := newService(limits{timeout: patience, workers: 1}, func(context.Context, int) (int, error) { panic("a private detail") })
 	require.NoError(t, err)
 	defer svc.pool.Close()
 
@@ -112,7 +119,7 @@ func (p *process) terminate(t *testing.T) {
 }
 
 func TestSIGTERMFinishesAcceptedRequests(t *testing.T) {
-	server := startServer(t, "-workers=1", "-drain=1h")
+	server := startServer(t, "-max-workers=1", "-drain=1h")
 	running := server.admit(t, endless)
 	waiting := server.admit(t, quick)
 
@@ -126,7 +133,7 @@ func TestSIGTERMFinishesAcceptedRequests(t *testing.T) {
 }
 
 func TestDrainEndsAtItsDeadline(t *testing.T) {
-	server := startServer(t, "-workers=1", "-drain=50ms")
+	server := startServer(t, "-max-workers=1", "-drain=50ms")
 	running := server.admit(t, endless)
 	waiting := server.admit(t, quick)
 

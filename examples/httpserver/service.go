@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -26,27 +27,52 @@ const (
 // A counter does the heavy work of one request.
 type counter func(ctx context.Context, below int) (int, error)
 
+// limits holds the bounds within which the pool decides for itself.
+type limits struct {
+	timeout        time.Duration
+	workers, queue int
+}
+
+func (l limits) check() error {
+	switch {
+	case l.timeout <= 0:
+		return fmt.Errorf("-timeout is %v; it must be positive", l.timeout)
+	case l.workers < 1 || l.workers > maxWorkers:
+		return fmt.Errorf("-max-workers is %d; it must be from 1 to %d", l.workers, maxWorkers)
+	case l.queue < 0 || l.queue > maxQueue:
+		return fmt.Errorf("-queue is %d; it must be from 0 to %d", l.queue, maxQueue)
+	}
+	return nil
+}
+
 type service struct {
 	http.Handler
-	pool  *executor.Pool
-	count counter
+	pool    *executor.Pool
+	count   counter
+	timeout time.Duration
 
 	resizing sync.Mutex // keeps two resizes from each setting half of the result
 }
 
-func newService(workers, queue int, count counter) (*service, error) {
+func newService(l limits, count counter) (*service, error) {
+	if err := l.check(); err != nil {
+		return nil, err
+	}
 	registry := prometheus.NewRegistry()
-	pool, err := executor.New(workers, workers,
+	pool, err := executor.NewAdaptive(
 		executor.WithName("primes"),
-		executor.WithQueue(executor.NewBoundedQueue(queue)),
+		executor.WithQueue(executor.NewFairQueue(l.queue, tenantOf)),
 		promexecutor.WithMetrics(registry),
 	)
 	if err != nil {
 		return nil, err
 	}
+	if err := pool.Resize(1, l.workers); err != nil {
+		return nil, errors.Join(err, pool.Close())
+	}
 
 	mux := http.NewServeMux()
-	s := &service{Handler: mux, pool: pool, count: count}
+	s := &service{Handler: mux, pool: pool, count: count, timeout: l.timeout}
 	mux.HandleFunc("GET /primes", s.primes)
 	mux.HandleFunc("GET /pool", s.stats)
 	mux.HandleFunc("PUT /pool", s.resize)
@@ -55,16 +81,23 @@ func newService(workers, queue int, count counter) (*service, error) {
 }
 
 func (s *service) primes(w http.ResponseWriter, r *http.Request) {
-	below, err := intParam(r, "below", 0, maxBelow)
-	if err != nil {
+	below, belowErr := intParam(r, "below", 0, maxBelow)
+	ctx, tenantErr := withTenant(r)
+	if err := errors.Join(belowErr, tenantErr); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
 
-	n, err := s.offload(r.Context(), below)
+	// The deadline tells the pool which requests to refuse. The context also ends when the client leaves:
+	// that takes a waiting task out of the queue, and tells a running one to stop.
+	ctx, cancel := context.WithTimeout(ctx, s.timeout)
+	defer cancel()
+	n, err := executor.Call(ctx, s.pool, func(ctx context.Context) (int, error) { return s.count(ctx, below) })
 	switch {
 	case err == nil:
 		fmt.Fprintln(w, n)
+	case errors.Is(err, context.DeadlineExceeded):
+		http.Error(w, "not done in time", http.StatusGatewayTimeout)
 	case errors.Is(err, executor.ErrRejected), errors.Is(err, executor.ErrStopped), r.Context().Err() != nil:
 		w.Header().Set("Retry-After", "1")
 		http.Error(w, "no capacity; try again later", http.StatusServiceUnavailable)
@@ -73,27 +106,22 @@ func (s *service) primes(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// offload runs the work within the pool's limit. The context of a request ends when its client leaves:
-// that takes a waiting task out of the queue, and tells a running one to stop.
-func (s *service) offload(ctx context.Context, below int) (int, error) {
-	return executor.Call(ctx, s.pool, func(ctx context.Context) (int, error) { return s.count(ctx, below) })
-}
-
 func (s *service) stats(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(s.pool.Stats()) // fails only if the client has left
 }
 
 func (s *service) resize(w http.ResponseWriter, r *http.Request) {
-	workers, workersErr := intParam(r, "workers", 1, maxWorkers)
+	least, leastErr := intParam(r, "min", 1, maxWorkers)
+	most, mostErr := intParam(r, "max", max(least, 1), maxWorkers)
 	queue, queueErr := intParam(r, "queue", 0, maxQueue)
-	if err := errors.Join(workersErr, queueErr); err != nil {
+	if err := errors.Join(leastErr, mostErr, queueErr); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
 
 	s.resizing.Lock()
-	err := errors.Join(s.pool.Resize(workers, workers), s.pool.SetQueueCapacity(queue))
+	err := errors.Join(s.pool.Resize(least, most), s.pool.SetQueueCapacity(queue))
 	s.resizing.Unlock()
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
