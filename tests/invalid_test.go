@@ -54,6 +54,7 @@ func TestInvalidOptions(t *testing.T) {
 		func(opts ...executor.Option) (*executor.Pool, error) { return executor.NewFixed(2, opts...) },
 		executor.NewSingle,
 		executor.NewCached,
+		executor.NewAdaptive,
 	}
 	for name, tc := range map[string]struct {
 		option executor.Option
@@ -65,6 +66,9 @@ func TestInvalidOptions(t *testing.T) {
 		"nil handler":                {executor.WithErrorHandler(nil), "handler"},
 		"nil set-up":                 {executor.WithWorkerSetup(nil), "set-?up"},
 		"nil observer":               {executor.WithObserver(nil), "observer"},
+		"nil throttle":               {executor.WithThrottle(nil), "throttle"},
+		"nil tenant":                 {executor.WithQueue(executor.NewFairQueue(1, nil)), "tenant"},
+		"negative fair capacity":     {withFairQueue(-7), "-7"},
 		"zero option":                {*new(executor.Option), "option"},
 		"negative capacity":          {withBound(-7), "-7"},
 		"negative priority capacity": {executor.WithQueue(executor.NewPriorityQueue(-7)), "-7"},
@@ -83,7 +87,7 @@ func TestInvalidOptions(t *testing.T) {
 }
 
 func TestBuiltInQueueServesOnePool(t *testing.T) {
-	for _, kind := range builtInOf(allKinds) {
+	for _, kind := range append(builtInOf(allKinds), fairKind) {
 		t.Run(kind.name, func(t *testing.T) {
 			shared := kind.option(4)
 			_, err := executor.New(2, 1, shared)
