@@ -693,3 +693,116 @@ func ExampleScheduledPool_ScheduleOn() {
 	// run
 	// <nil>
 }
+
+func ExampleNewAdaptive() {
+	pool, err := executor.NewAdaptive()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.Close()
+
+	// The deadline tells the pool how long the call may wait, and the call's error whether the dependency coped.
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	price, err := executor.Call(ctx, pool, func(context.Context) (int, error) { return 42, nil })
+	if errors.Is(err, executor.ErrSaturated) {
+		fmt.Println("overloaded, try later")
+		return
+	}
+	fmt.Println(price, err)
+	// Output: 42 <nil>
+}
+
+func ExampleWithShedding() {
+	pool, err := executor.NewFixed(1, executor.WithShedding())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.ShutdownNow()
+
+	query := func(context.Context) (string, error) {
+		time.Sleep(20 * time.Millisecond)
+		return "rows", nil
+	}
+	// The pool learns how long a query takes, and is then given twenty seconds of them.
+	fmt.Println(executor.Call(context.Background(), pool, query))
+	for range 1000 {
+		if _, err := executor.Submit(context.Background(), pool, query); err != nil {
+			log.Fatal(err)
+		}
+	}
+
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	_, err = executor.Call(ctx, pool, query)
+	fmt.Println("refused:", errors.Is(err, executor.ErrSaturated))
+	fmt.Println("with time to try elsewhere:", ctx.Err() == nil)
+	// Output:
+	// rows <nil>
+	// refused: true
+	// with time to try elsewhere: true
+}
+
+func ExampleNewFairQueue() {
+	type customerKey struct{}
+	queue := executor.NewFairQueue(8, func(ctx context.Context) (name string, weight int) {
+		name, _ = ctx.Value(customerKey{}).(string)
+		return name, 1
+	})
+	pool, err := executor.NewFixed(1, executor.WithQueue(queue))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.Close()
+
+	release := make(chan struct{})
+	defer close(release)
+	send := func(customer string, tasks int) {
+		ctx, accepted := context.WithValue(context.Background(), customerKey{}, customer), 0
+		for range tasks {
+			if pool.ExecuteContext(ctx, func(context.Context) { <-release }) == nil {
+				accepted++
+			}
+		}
+		fmt.Println(customer, "got in", accepted, "of", tasks)
+	}
+	send("loud", 100) // One runs, and the others may fill half of the queue.
+	send("quiet", 2)
+	// Output:
+	// loud got in 5 of 100
+	// quiet got in 2 of 2
+}
+
+func ExampleWithThrottle() {
+	// For a rate limit, pass the Wait method of a rate.Limiter instead.
+	tickets := make(chan struct{})
+	pool, err := executor.NewFixed(4, executor.WithThrottle(func(ctx context.Context) error {
+		select {
+		case <-tickets:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.Close()
+
+	sent := make(chan string)
+	for _, mail := range []string{"first", "second"} {
+		if err := pool.Execute(func() { sent <- mail }); err != nil {
+			log.Fatal(err)
+		}
+	}
+	for range 2 {
+		fmt.Println(pool.Stats().Queued, "waiting")
+		tickets <- struct{}{}
+		fmt.Println("sent the", <-sent)
+	}
+	// Output:
+	// 2 waiting
+	// sent the first
+	// 1 waiting
+	// sent the second
+}
