@@ -36,6 +36,16 @@ func decide(verdict, cause outcome) reply {
 	}
 }
 
+// stopMap ends a Map because of a result. It has left the line to attend to that, which is no rejection.
+func stopMap(verdict outcome) reply {
+	return func(m *model, c *call) {
+		if m.submitting(c) && m.tasks[c.tasks[c.sent-1]].phase == blocked {
+			m.refuse(c.tasks[c.sent-1], canceled)
+		}
+		decide(verdict, "")(m, c)
+	}
+}
+
 // endRace makes a task that has succeeded the winner, if it is the first of an InvokeAny to do so.
 func (m *model) endRace(id int) {
 	for i := range m.calls {
@@ -104,7 +114,7 @@ func (m *model) mapReplies(c *call) (replies []reply) {
 	case c.late:
 		return []reply{decide(ctxErr, "")}
 	case c.yielded == c.takes:
-		return []reply{decide(ok, "")}
+		return []reply{stopMap(ok)}
 	case c.yielded == len(c.tasks) && c.inputEnd != "":
 		return []reply{decide(c.inputEnd, "")}
 	case !m.readsOn(c) || m.submitting(c):
@@ -133,7 +143,7 @@ func (m *model) mapReplies(c *call) (replies []reply) {
 			}
 		})
 	default:
-		replies = append(replies, decide(m.tasks[id].result, ""))
+		replies = append(replies, stopMap(m.tasks[id].result))
 	}
 	if ctxErr != "" && !m.submitting(c) {
 		replies = append(replies, decide(ctxErr, ""))

@@ -57,7 +57,7 @@ func (m *model) cancelMoves() (moves, optional []move) {
 	}
 	for _, id := range m.ids(func(t *task) bool { return t.waitsForRoom() || t.phase == turnedAway }) {
 		for _, why := range m.refusals(&m.tasks[id]) {
-			t, leave := &m.tasks[id], func(m *model) { m.sendAway(id, why) }
+			t, leave := &m.tasks[id], func(m *model) { m.reject(id, why) }
 			switch {
 			case m.submitterLends(id):
 				if t.phase != turnedAway && (why != shutDown || t.kind != groupMember || m.underLimit(t)) {
@@ -96,14 +96,6 @@ func (m *model) mustNoticeShutdown(t *task) bool {
 	leftBehind := m.state == executor.StateShutdown && t.kind.subtask() && !t.from.bound && m.roots[t.from.root].severed
 	keptWaiting := t.phase == atLimit && !m.underLimit(t) || t.phase == blocked && !m.hasRoom()
 	return !m.isOpenTo(t) && (!leftBehind || !keptWaiting)
-}
-
-func (m *model) sendAway(id int, why outcome) {
-	if kind := m.tasks[id].kind; why == shutDown || kind == executeContext || kind == submit {
-		m.reject(id, why) // A context's error counts only as the policy's.
-	} else {
-		m.refuse(id, why)
-	}
 }
 
 // quiet reports whether no task of the pool runs or waits.

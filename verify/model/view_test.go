@@ -82,7 +82,7 @@ func (m *model) longestWait(ids []int) (longest time.Duration) {
 
 func (m *model) stats() executor.Stats {
 	s := m.totals
-	s.State, s.Core, s.Max = m.state, m.core, m.max
+	s.State, s.Core, s.Max, s.Limit = m.state, m.core, m.max, m.max
 	s.Workers, s.Active, s.Idle = m.workers(), m.busy, len(m.idle)
 	s.Queued, s.Delayed = m.count((*task).waiting), len(m.delayed)
 	s.Blocked = m.count((*task).waitsForRoom)
