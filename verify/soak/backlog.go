@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/executor/executor"
+	"github.com/executor/executor/internal/task"
 )
 
 const (
@@ -79,6 +80,7 @@ func (w workload) measure(n int) (cost, error) {
 		err = w.submit(ctx, p, i, &ran)
 	}
 	spent := time.Since(began)
+	time.Sleep(5 * task.WatchDelay) // Otherwise only a long queue would be sure to include the cost of watching contexts.
 	full := liveHeap()
 
 	began = time.Now()
