@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -32,7 +33,7 @@ func (e *entry) call() {
 
 // Calls borrow the places of parked workers, while those are woken, retired and stopped.
 func TestCallsRaceForFreePlaces(t *testing.T) {
-	inRounds(t, 600, func(rng *rand.Rand) shape { return anyShape(rng, abort, block) }, func(r *rig) {
+	inRounds(t, 600, governed(func(rng *rand.Rand) shape { return anyShape(rng, abort, block) }), func(r *rig) {
 		r.pool.Prestart()
 		for bursts := 3; bursts > 0; bursts-- {
 			r.rest()
@@ -76,8 +77,10 @@ func (r *rig) forkByCall(ctx context.Context, children []*entry) error {
 func TestForRacesItsRunners(t *testing.T) {
 	rounds.Run(t, 400, func(t *testing.T, rng *rand.Rand) {
 		synctest.Test(t, func(t *testing.T) {
-			size := 1 + rng.IntN(4)
-			p, err := executor.New(rng.IntN(size+1), size, executor.WithQueue(executor.NewBoundedQueue(rng.IntN(3))))
+			s := governed(func(rng *rand.Rand) shape { return shape{max: 1 + rng.IntN(4), capacity: rng.IntN(3)} })(rng)
+			th := newThrottle(s.verdicts, t.Errorf)
+			opts := append(s.governorOptions(th), executor.WithQueue(s.newQueue()), executor.WithErrorHandler(func(error) {}))
+			p, err := executor.New(rng.IntN(s.max+1), s.max, opts...)
 			require.NoError(t, err)
 			ctx, cancel := context.WithCancel(context.Background())
 			defer cancel()
@@ -95,7 +98,13 @@ func TestForRacesItsRunners(t *testing.T) {
 				{func() error { p.ShutdownNow(); return nil }, executor.ErrRejected},
 			}...)
 			var running atomic.Int32
-			err = executor.For(ctx, p, len(runs), func(_ context.Context, i int) error {
+			var runners sync.Map // Only those that find something to do need a turn.
+			err = executor.For(ctx, p, len(runs), func(ctx context.Context, i int) error {
+				if s.verdicts != nil {
+					if _, seen := runners.LoadOrStore(ctx, true); !seen {
+						th.noteStart()
+					}
+				}
 				running.Add(1)
 				defer running.Add(-1)
 				if runs[i]++; i%slow == 0 {
@@ -113,6 +122,7 @@ func TestForRacesItsRunners(t *testing.T) {
 				assert.True(t, n == 1 || n == 0 && err != nil, "index %d had %d calls, and For returned %v", i, n, err)
 			}
 			require.NoError(t, p.Close())
+			th.noteTermination()
 		})
 	})
 }

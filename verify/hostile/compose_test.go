@@ -64,7 +64,7 @@ func (r *rig) noneOutlives(entries []*entry) {
 }
 
 func TestGroup(t *testing.T) {
-	inRounds(t, 1500, anyPolicy, func(r *rig) {
+	inRounds(t, 1500, governed(anyPolicy), func(r *rig) {
 		g := executor.NewGroup(r.pool)
 		limit := rounds.Pick(r.rng, -1, 1, 2, 3)
 		g.SetLimit(limit)
@@ -169,7 +169,7 @@ func TestWaiterRunsBlockedMember(t *testing.T) {
 }
 
 func TestKeyed(t *testing.T) {
-	inRounds(t, 1200, anyPolicy, func(r *rig) {
+	inRounds(t, 1200, governed(anyPolicy), func(r *rig) {
 		keyed := executor.NewKeyed[int](r.pool, rounds.Pick(r.rng, 1, 2, 4, 100))
 		ctx, cancel := r.maybeCanceled()
 		// Plain, since the tasks of one key must see each other's writes. Those handed back keep the order too.
@@ -197,7 +197,7 @@ func TestKeyed(t *testing.T) {
 		}
 		r.race(append(scripts, cancel, r.maybeShutdown())...)
 		s := r.idle()
-		r.must(s.Discarded == 0 && (s.Rejected == 0 || r.closing.Load()), "a Keyed does not ask the policy")
+		r.must(s.Discarded == 0 && (r.rejections.Load() == 0 || r.closing.Load()), "a Keyed does not ask the policy")
 	})
 }
 
@@ -227,15 +227,15 @@ func TestKeyedMakesRoomAsSubmitterBlocks(t *testing.T) {
 }
 
 func TestMap(t *testing.T) {
-	inRounds(t, 1200, func(rng *rand.Rand) shape { return anyShape(rng, abort, discard, block) }, func(r *rig) {
+	inRounds(t, 1200, governed(func(rng *rand.Rand) shape { return anyShape(rng, abort, discard, block) }), func(r *rig) {
 		ctx, cancel := r.maybeCanceled()
 		scripts := []script{cancel, r.maybeShutdown()}
 		for range 1 + r.rng.IntN(2) {
 			items, window := r.newUntold(r.fewOrMany()), 1+r.rng.IntN(5)
 			wanted := rounds.Pick(r.rng, len(items), len(items), 1+r.rng.IntN(len(items)))
-			// Items after a failure hold until they are cancelled. With one worker they cannot get ahead of it.
+			// Items after a failure hold until they are cancelled. With one worker and one tenant they cannot get ahead of it.
 			failing := slices.IndexFunc(items, func(e *entry) bool { return e.ending != succeeds })
-			if r.max == 1 && failing >= 0 {
+			if r.max == 1 && !r.fair && failing >= 0 {
 				for _, e := range items[failing+1:] {
 					e.gate = make(chan struct{})
 				}

@@ -138,7 +138,7 @@ func (f *family) check() {
 // Relatives are submitted, start, return and are cancelled while a cancellation goes through their family.
 // It must reach all that descend from its task, and no others.
 func TestCancelReachesEveryDescendant(t *testing.T) {
-	inRounds(t, 700, lending, func(r *rig) {
+	inRounds(t, 700, governed(lending), func(r *rig) {
 		// This one always has room, since tasks that wait for room in each other's pools would deadlock.
 		other := r.neighbor(newShape(r.rng, unbounded, abort))
 		f := &family{rng: r.rng, rigs: [2]*rig{r, rounds.Pick(r.rng, r, other, other)}, cue: make(chan struct{}), gate: make(chan struct{})}

@@ -250,7 +250,7 @@ func TestGroupFillsEverySlotAsItsLimitChanges(t *testing.T) {
 // Producers may have every worker, so they must run one another's tasks. Some of those wait for a child that adds
 // one more, and that child would wait for its own parent if the gate held it back.
 func TestProducersInTasksShareOneGate(t *testing.T) {
-	inRounds(t, 400, lending, func(r *rig) {
+	inRounds(t, 400, governed(lending), func(r *rig) {
 		limit := 1 + r.rng.IntN(2)
 		g, keyed := executor.NewGroup(r.pool), executor.NewKeyed[int](r.pool, limit)
 		g.SetLimit(limit)

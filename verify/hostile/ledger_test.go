@@ -68,7 +68,7 @@ func (r *rig) newEntry(endings ...ending) *entry {
 		id:     len(r.entries) + 1,
 		ending: rounds.Pick(r.rng, endings...),
 		yields: r.someYields(),
-		ctx:    context.Background(),
+		ctx:    r.someContext(),
 	}
 	r.entries = append(r.entries, e)
 	return e
@@ -120,6 +120,7 @@ func (e *entry) run(ctx context.Context) (int, error) {
 func (e *entry) enter(ctx context.Context) {
 	r := e.rig
 	r.occupy()
+	r.throttle.noteStart()
 	e.conn, _ = ctx.Value(connKey{}).(*conn)
 	if e.conn == nil && r.setup && r.policy != callerRuns && ctx != context.Background() {
 		r.errorf("task %d ran without a set-up", e.id)
@@ -201,7 +202,7 @@ func (e *entry) send(submit func() error) (err error) {
 	case errors.Is(err, executor.ErrShutdown) && r.closing.Load(),
 		errors.Is(err, executor.ErrSaturated) && r.policy == abort && !late:
 		r.rejections.Add(1)
-	case errors.Is(err, context.Canceled) && e.isExcused():
+	case isEndOfContext(err) && e.isExcused():
 		r.withdrawals.Add(1)
 	default:
 		r.errorf("task %d was refused without cause: %v", e.id, err)
@@ -291,7 +292,7 @@ func (e *entry) checkResult(value int, err error) {
 		right = r.stopping.Load() && (!ran || e.ranLoose.Load())
 	case errors.Is(err, executor.ErrDiscarded):
 		right = !ran && r.mayDiscard()
-	case errors.Is(err, context.Canceled):
+	case isEndOfContext(err):
 		right = !ran && e.isExcused()
 	case !ran && (errors.Is(err, errSetUp) || errors.Is(err, executor.ErrGoexit)):
 		right = r.mayGiveUp()

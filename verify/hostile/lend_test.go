@@ -55,7 +55,7 @@ func lending(rng *rand.Rand) shape {
 
 // Every wait finds the pool full. While it decides, or while its place is lent, workers come free, start and retire.
 func TestLoansRaceWorkersThatComeAndGo(t *testing.T) {
-	inRounds(t, 400, lending, func(r *rig) {
+	inRounds(t, 400, governed(lending), func(r *rig) {
 		forks := r.twoOf(append(r.allForks(), r.forkAndRange, r.forkByMap))
 		var roots []*entry
 		for range 1 + r.rng.IntN(r.max) {
@@ -187,6 +187,25 @@ func TestLenderGetsItsPlaceBackFromFreeWorker(t *testing.T) {
 	})
 }
 
+// No worker comes free and no task is queued, so only the recalled loan can tell the pool that its limit is too low.
+func TestLenderGetsItsPlaceBackFromHigherLimit(t *testing.T) {
+	inRounds(t, 150, func(rng *rand.Rand) shape {
+		s := governed(crowded)(rng)
+		s.autoSize, s.core = true, rng.IntN(2)
+		s.setup = false // With set-up, a wait on the only worker runs the task itself and makes no loan to recall.
+		return s
+	}, func(r *rig) {
+		s := r.newStandoff(r.capacity > 0)
+		begin := holdBack(s.parent)
+		r.must(s.parent.submit() == nil, "the parent was refused")
+		if r.rest(); s.prepare != nil {
+			s.prepare()
+		}
+		r.race(script{begin}, r.lagging(20, s.trigger), r.maybeReadStats())
+		time.Sleep(time.Hour)
+	})
+}
+
 // No worker comes free, so the only place to be had is the one that a larger pool lacks.
 func TestLenderGetsItsPlaceBackFromResize(t *testing.T) {
 	inRounds(t, 250, crowded, func(r *rig) {
@@ -315,7 +334,7 @@ func sited(rng *rand.Rand) shape {
 // A task keeps using its set-up, or its turn on NewSingle, while other goroutines wait with its context.
 // It returns in the midst of that, which ends the waits and must leave the children alone.
 func TestTaskCarriesOnBesideItsWaits(t *testing.T) {
-	inRounds(t, 500, func(rng *rand.Rand) shape { return rounds.Pick(rng, sited, sited, blocking)(rng) }, func(r *rig) {
+	inRounds(t, 500, governed(func(rng *rand.Rand) shape { return rounds.Pick(rng, sited, sited, blocking)(rng) }), func(r *rig) {
 		gate := rounds.Pick(r.rng, nil, make(chan struct{}))
 		parent, children := r.newEntry(succeeds), r.newEntries(1+r.rng.IntN(3), gate, succeeds)
 		var waits []func(context.Context)

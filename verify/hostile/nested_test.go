@@ -16,7 +16,7 @@ import (
 type fork func(ctx context.Context, children []*entry) error
 
 func TestNestedWaitsNeverDeadlock(t *testing.T) {
-	inRounds(t, 800, func(rng *rand.Rand) shape { return anyShape(rng, block, block, callerRuns) }, func(r *rig) {
+	inRounds(t, 800, governed(func(rng *rand.Rand) shape { return anyShape(rng, block, block, callerRuns) }), func(r *rig) {
 		forks := r.twoOf(r.allForks())
 		var scripts []script
 		for range 1 + r.rng.IntN(3) {
@@ -29,7 +29,7 @@ func TestNestedWaitsNeverDeadlock(t *testing.T) {
 
 // Several goroutines of one task wait with its context, and must take turns with its one worker.
 func TestWaitsOfOneTaskShareItsWorker(t *testing.T) {
-	inRounds(t, 600, blocking, func(r *rig) {
+	inRounds(t, 600, governed(blocking), func(r *rig) {
 		root := r.newEntry(succeeds)
 		var waits []func(context.Context)
 		for range 2 + r.rng.IntN(2) {

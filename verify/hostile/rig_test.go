@@ -30,6 +30,8 @@ type rig struct {
 	scheduler *executor.ScheduledPool
 	entries   []*entry
 	outage    outage
+	throttle  *throttle
+	began     time.Time
 	calm      bool // whether callers and tasks leave all the yielding to the pool
 
 	actors       atomic.Int32 // goroutines of race that have not finished
@@ -69,7 +71,8 @@ func inRounds(t *testing.T, n int, newShape func(*rand.Rand) shape, round func(*
 }
 
 func newRig(t *testing.T, rng *rand.Rand, s shape, calm bool) *rig {
-	r := &rig{shape: s, t: t, rng: rng, calm: calm}
+	r := &rig{shape: s, t: t, rng: rng, calm: calm, began: time.Now()}
+	r.throttle = newThrottle(s.verdicts, r.errorf)
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("pool: %+v", r.shape)
@@ -94,6 +97,7 @@ func (r *rig) open() {
 	add(r.plainBlock, executor.WithPolicy(executor.Block))
 	add(r.coreTimeout, executor.WithCoreTimeout())
 	add(r.growFirst, executor.WithGrowFirst())
+	opts = append(opts, r.governorOptions(r.throttle)...)
 	add(r.setup, executor.WithWorkerSetup(r.setUp))
 	add(r.hooks, executor.WithHooks(executor.Hooks{BeforeExecute: r.counting(&r.before), AfterExecute: r.counting(&r.after), Dropped: r.counting(&r.dropped)}))
 	add(true, executor.WithHooks(executor.Hooks{Terminated: r.onTerminated}))
@@ -155,11 +159,12 @@ func (r *rig) handle(err error) {
 	switch panicked := new(executor.PanicError); {
 	case errors.Is(err, errSetUp):
 		r.outage.reports.Add(1)
+	case errors.Is(err, errThrottle):
 	case errors.As(err, &panicked) && !errors.Is(err, errTask):
 		r.errorf("a panic that no task planned: %v\n%s", err, panicked.Stack)
 	case errors.As(err, &panicked), errors.Is(err, executor.ErrGoexit):
 		r.crashReports.Add(1)
-	case errors.Is(err, errTask), errors.Is(err, context.Canceled), errors.Is(err, executor.ErrDiscarded):
+	case errors.Is(err, errTask), isEndOfContext(err), errors.Is(err, executor.ErrDiscarded):
 	default:
 		r.errorf("the error handler got %v", err)
 	}
@@ -167,6 +172,7 @@ func (r *rig) handle(err error) {
 
 func (r *rig) onTerminated() {
 	r.terminated.Add(1)
+	r.throttle.noteTermination()
 	if r.running.Load() > 0 || r.setUps.Load() != r.cleanUps.Load() {
 		r.errorf("the pool terminated with %d tasks running, %d set-ups and %d clean-ups", r.running.Load(), r.setUps.Load(), r.cleanUps.Load())
 	}

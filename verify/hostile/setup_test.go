@@ -108,6 +108,15 @@ func (r *rig) planOutage(endings ...ending) {
 // endOutage lets every worker finish backing off.
 func (r *rig) endOutage() {
 	time.Sleep(time.Minute)
+	for unsettled := r.verdicts != nil || r.autoSize; unsettled; { // A throttle or a limit can make workers start late.
+		r.outlastGovernor()
+		attempts := r.outage.attempts.Load()
+		time.Sleep(time.Minute)
+		r.outlastGovernor()
+		if unsettled = attempts != r.outage.attempts.Load(); !unsettled {
+			r.outage.endings = nil // Workers may yet retire between two turns, and be replaced.
+		}
+	}
 	r.outage.lasting = false
 }
 
@@ -118,11 +127,11 @@ func (r *rig) mayGiveUp() bool {
 
 // Tasks wait out an outage, unless the pool shuts down: then each runs or is counted as cancelled.
 func TestSetUpFails(t *testing.T) {
-	inRounds(t, 800, func(rng *rand.Rand) shape {
+	inRounds(t, 800, governed(func(rng *rand.Rand) shape {
 		s := anyShape(rng, abort, block)
 		s.setup = true
 		return s
-	}, func(r *rig) {
+	}), func(r *rig) {
 		o := &r.outage
 		o.endless = r.rng.IntN(4) == 0
 		r.planOutage(succeeds, fails, fails, panics, exits)

@@ -48,6 +48,8 @@ type shape struct {
 	coreTimeout, growFirst, hooks, setup bool
 	scheduled, single                    bool
 	plainBlock                           bool // This says that Block is given as it is, which the pool recognizes.
+	autoSize, sheds, fair                bool
+	verdicts                             []verdict // These are the throttle's, if there is one.
 }
 
 func newShape(rng *rand.Rand, queue queueKind, policy policyKind) shape {
@@ -88,7 +90,14 @@ func (s shape) newQueue() executor.Queue {
 	case custom:
 		return &sliceQueue{capacity: s.capacity}
 	case wrapped:
-		return struct{ executor.Queue }{executor.NewBoundedQueue(s.capacity)}
+		return struct{ executor.Queue }{s.newPlainQueue()}
+	}
+	return s.newPlainQueue()
+}
+
+func (s shape) newPlainQueue() executor.Queue {
+	if s.fair {
+		return executor.NewFairQueue(s.capacity, anyTenant)
 	}
 	return executor.NewBoundedQueue(s.capacity)
 }

@@ -19,7 +19,7 @@ func (r *rig) spinUntil(state executor.State) {
 }
 
 func TestShutdownRacesSubmission(t *testing.T) {
-	inRounds(t, 2000, anyPolicy, func(r *rig) {
+	inRounds(t, 2000, governed(anyPolicy), func(r *rig) {
 		r.race(submissions(r.newEntries(r.rng.IntN(r.max+1), nil, succeeds)...))
 		r.idle()
 		end := rounds.Pick(r.rng, r.shutDown, r.stop)
@@ -36,7 +36,7 @@ func TestShutdownRacesSubmission(t *testing.T) {
 }
 
 func TestShutdownNowReachesEveryRunningTask(t *testing.T) {
-	inRounds(t, 1000, anyPolicy, func(r *rig) {
+	inRounds(t, 1000, governed(anyPolicy), func(r *rig) {
 		scripts := []script{{r.stop}}
 		for _, e := range r.newEntries(1+r.rng.IntN(4), make(chan struct{}), succeeds) { // only its context ends one
 			scripts = append(scripts, script{func() { _ = e.executeContext() }})
@@ -97,7 +97,13 @@ func TestShutdownRacesUnwrittenCells(t *testing.T) {
 
 // Workers leave a pool that has shut down as soon as they are idle, just as running tasks find more for them to do.
 func TestTasksFinishTheirJobsDuringShutdown(t *testing.T) {
-	inRounds(t, 400, anyPolicy, func(r *rig) {
+	inRounds(t, 400, func(rng *rand.Rand) shape {
+		s := governed(anyPolicy)(rng)
+		if s.verdicts != nil { // A root that waits for its turn can fill the queue.
+			s.policy = block
+		}
+		return s
+	}, func(r *rig) {
 		forks := r.twoOf(r.helperForks())
 		for i, fork := range forks {
 			forks[i] = func(ctx context.Context, children []*entry) error {
@@ -125,7 +131,7 @@ func TestTasksFinishTheirJobsDuringShutdown(t *testing.T) {
 
 // The right to submit during shutdown ends with the task, whose goroutines may be anywhere in a call by then.
 func TestSubtaskArrivesAsLastTaskReturns(t *testing.T) {
-	inRounds(t, 400, blocking, func(r *rig) {
+	inRounds(t, 400, governed(blocking), func(r *rig) {
 		g := executor.NewGroup(r.pool)
 		g.SetLimit(rounds.Pick(r.rng, -1, 1))
 		parent, members := r.newEntry(succeeds), r.newChildren(0, nil)

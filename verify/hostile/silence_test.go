@@ -8,18 +8,27 @@ import (
 	"github.com/executor/executor"
 )
 
-// rest waits for silence, and checks what holds of any pool then. Stats takes the pool's lock, and
-// releasing that does whatever was left undone; so the figures must be the same a second time.
-func (r *rig) rest() executor.Stats {
+// silence waits until nothing moves. Stats takes the pool's lock, and releasing that does whatever
+// was left undone; so the figures must be the same a second time.
+func (r *rig) silence() executor.Stats {
 	r.t.Helper()
 	synctest.Wait()
-	sum, actors := r.tally(), r.actors.Load()
+	sum, actors, inCall, turns := r.tally(), r.actors.Load(), r.throttle.inCall.Load(), r.throttle.turns.Load()
 	s := r.pool.Stats()
 	synctest.Wait()
 	r.must(sum == r.tally() && actors == r.actors.Load() && s == r.pool.Stats(),
 		"the pool was stuck until the next call, with\nledger: %+v\nstats: %+v\nand then had", sum, s)
+	r.must(inCall == r.throttle.inCall.Load() && turns == r.throttle.turns.Load(), "the throttle was not called until the next call of the pool")
 	r.must(!r.t.Failed(), "the round has failed")
+	r.must(s.Limit == s.Max || r.autoSize && max(s.Core, 1) <= s.Limit && s.Limit < s.Max, "the limit is out of bounds")
+	return s
+}
 
+// rest waits until the pool has done all that it can, and checks what holds of any pool then.
+func (r *rig) rest() executor.Stats {
+	r.t.Helper()
+	s := r.outlastGovernor()
+	sum := r.tally()
 	onCallers, running, waits := uint64(r.onCallers.Load()), int(r.running.Load()), int(r.waits.Load())
 	if r.outage.lasting { // a worker that is not yet set up is active, but has no task
 		s.Active -= s.Workers - int(r.setUps.Load()-r.cleanUps.Load())
@@ -33,7 +42,7 @@ func (r *rig) rest() executor.Stats {
 	if sum.untold == 0 && waits == 0 {
 		r.must(s.Accepted == sum.accepted+onCallers, "Accepted differs from the ledger")
 		r.must(uint64(s.Blocked) == sum.pending-onCallers, "Blocked differs from the ledger")
-		// A context that ends a blocked submission is the policy's error; one that had ended is not.
+		// A submitter that gives up while it waits for room counts; one whose context had ended does not.
 		r.must(s.Rejected-r.rejections.Load() <= r.withdrawals.Load(), "submitters saw %d rejections", r.rejections.Load())
 	}
 	if r.hooks {
@@ -103,7 +112,7 @@ func (r *rig) finish() {
 	r.runLoose()
 	s = r.idle()
 
-	sum, crashes := r.tally(), r.outage.exits.Load()
+	sum, crashes := r.tally(), r.outage.exits.Load()+r.throttle.exits.Load()
 	for _, e := range r.entries {
 		if f := e.future.Load(); f != nil {
 			r.must(isClosed(f.Done()), "the future of task %d never settled", e.id)

@@ -41,9 +41,9 @@ func (r *rig) maybeReadStats() script {
 // The totals are put together from the queue's words, the pool's counts and atomics, which all move while they are read.
 // The endings stay close behind Accepted, since submitters wait for their tasks or go about as fast as the workers.
 func TestStatsAddUpWhileTasksEndInEveryWay(t *testing.T) {
-	inRounds(t, 200, func(rng *rand.Rand) shape {
+	inRounds(t, 200, governed(func(rng *rand.Rand) shape {
 		return newShape(rng, rounds.Pick(rng, bounded, bounded, unbounded, synchronous), rounds.Pick(rng, abort, callerRuns, discard, discardOldest, block))
-	}, func(r *rig) {
+	}), func(r *rig) {
 		endings := rounds.Pick(r.rng, []ending{succeeds}, []ending{succeeds, succeeds, panics}, []ending{panics})
 		scripts := make([]script, 1+r.rng.IntN(4))
 		streams := r.rng.IntN(2) == 0 // A worker that never runs out of tasks stays on the fast path during a reading.

@@ -17,7 +17,7 @@ func TestEveryQueueAndPolicy(t *testing.T) {
 	for _, queue := range queueKinds {
 		for _, policy := range policyKinds {
 			t.Run(fmt.Sprintf("%s/%s", queue, policy), func(t *testing.T) {
-				inRounds(t, 100, func(rng *rand.Rand) shape { return newShape(rng, queue, policy) }, playStorm)
+				inRounds(t, 100, governed(func(rng *rand.Rand) shape { return newShape(rng, queue, policy) }), playStorm)
 			})
 		}
 	}
@@ -48,6 +48,9 @@ func playStorm(r *rig) {
 	if s.holds {
 		moves = append(moves, s.release)
 	}
+	if r.verdicts != nil {
+		moves = append(moves, func() func() { return r.throttle.resume })
+	}
 	for bursts := 2 + r.rng.IntN(5); bursts > 0; bursts-- {
 		scripts := make([]script, 1+r.rng.IntN(4))
 		for i := range scripts {
@@ -60,7 +63,11 @@ func playStorm(r *rig) {
 		}
 		time.Sleep(rounds.Pick(r.rng, 0, tick)) // the burst may begin just as workers retire
 		r.race(scripts...)
-		s.check()
+		if (r.verdicts != nil || r.autoSize) && r.rng.IntN(2) == 0 { // The next burst finds tasks that are being held back.
+			s.last = r.silence()
+		} else {
+			s.check()
+		}
 	}
 	var scripts []script
 	for _, open := range s.gates {
@@ -78,6 +85,8 @@ func (s *storm) submission() func() {
 	}
 	switch previous := s.recent(); {
 	case s.rng.IntN(2) == 0:
+	case previous.cancel == nil && s.sheds && s.rng.IntN(3) > 0:
+		e.ctx, e.cancel = context.WithTimeout(context.Background(), rounds.Pick(s.rng, tick, 2*tick, 30*tick, time.Second))
 	case previous.cancel == nil:
 		e.ctx, e.cancel = context.WithCancel(context.Background())
 	default:
@@ -178,13 +187,13 @@ func (s *storm) check() {
 	now := s.rest()
 	s.last = now
 	wanted := max(now.Core, 1)
-	if s.growFirst {
+	if s.growFirst || s.autoSize {
 		wanted = now.Max
 	}
 	s.must(now.Queued == 0 || now.Idle == 0 && now.Workers >= wanted, "a task waits for no reason")
 	// A task that was accepted for a worker in set-up waits beside the queue if Resize takes that worker away.
-	s.must(now.Queued <= slices.Max(s.capacities) || s.setup && s.resized, "the queue is over its capacity")
-	s.must(now.Blocked == 0 || now.Idle == 0 && now.Workers >= now.Max && now.Queued >= slices.Min(s.capacities),
+	s.must(now.Queued <= s.mostQueued() || s.setup && s.resized, "the queue is over its capacity")
+	s.must(now.Blocked == 0 || now.Idle == 0 && now.Workers >= now.Max && (now.Queued >= s.leastWhenFull() || s.mayHaveShed()),
 		"a submitter is blocked though there is room")
 
 	mayWait := 0
@@ -206,4 +215,29 @@ func (s *storm) check() {
 	if s.actors.Load() == 0 && (s.policy != callerRuns || now.Workers <= now.Max) {
 		s.ceiling.Store(int32(now.Max))
 	}
+}
+
+// mostQueued allows for the one task that a throttle keeps beside the queue.
+func (s *storm) mostQueued() int {
+	most := slices.Max(s.capacities)
+	if s.verdicts != nil && most != executor.Unbounded {
+		most++
+	}
+	return most
+}
+
+// leastWhenFull returns the shortest queue that can refuse a task. A fair one gives a tenant half of its places.
+func (s *storm) leastWhenFull() int {
+	least := slices.Min(s.capacities)
+	if s.fair {
+		least -= least / 2
+	}
+	return least
+}
+
+// mayHaveShed reports whether a blocked submitter may have found the queue full because its task would be late.
+func (s *storm) mayHaveShed() bool {
+	return s.sheds && slices.ContainsFunc(s.entries, func(e *entry) bool {
+		return e.answer.Load() == pending && e.hasContext.Load() && e.ctx.Done() != nil
+	})
 }

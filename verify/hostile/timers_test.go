@@ -69,7 +69,7 @@ func TestDelayedTasksStartOnTime(t *testing.T) {
 
 // A waiter that holds the only worker must be told when the awaited task falls due.
 func TestTaskAwaitsDelayedTask(t *testing.T) {
-	inRounds(t, 600, scheduled, func(r *rig) {
+	inRounds(t, 600, governed(scheduled), func(r *rig) {
 		var scripts []script
 		for _, parent := range r.newEntries(r.max, nil, succeeds) {
 			child, delay, pause := r.newEntry(succeeds), r.someTicks(), r.someTicks()
@@ -85,7 +85,9 @@ func TestTaskAwaitsDelayedTask(t *testing.T) {
 			scripts = append(scripts, script{func() { _ = parent.submit() }})
 		}
 		r.race(scripts...)
-		time.Sleep(time.Duration(r.max) * horizon * tick)
+		if time.Sleep(time.Duration(r.max) * horizon * tick); r.verdicts != nil || r.autoSize {
+			time.Sleep(time.Hour) // The parents may have started late.
+		}
 	})
 }
 

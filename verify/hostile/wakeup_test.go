@@ -51,7 +51,7 @@ func (r *rig) newEntries(n int, gate chan struct{}, endings ...ending) []*entry 
 func (r *rig) room() int { return r.max + min(r.capacity, 8) }
 
 func TestTaskArrivesAsWorkersParkOrRetire(t *testing.T) {
-	inRounds(t, 600, blocking, func(r *rig) {
+	inRounds(t, 600, governed(blocking), func(r *rig) {
 		for range laps {
 			gate := make(chan struct{})
 			r.race(submissions(r.newEntries(r.rng.IntN(r.max+1), gate, succeeds)...))
@@ -181,7 +181,7 @@ func TestRoomAppearsWhileServedSubmitterResumes(t *testing.T) {
 }
 
 func TestCancelRacesStart(t *testing.T) {
-	inRounds(t, 300, blocking, func(r *rig) {
+	inRounds(t, 300, governed(blocking), func(r *rig) {
 		for range laps {
 			var scripts []script
 			for _, e := range r.newEntries(1+r.rng.IntN(4), make(chan struct{}), succeeds) { // only its context ends one
@@ -267,7 +267,7 @@ func TestDoneIsAskedForAsTheTaskSettles(t *testing.T) {
 
 // A long stream crosses the queue's segments, and lets workers catch up with submitters and hold back.
 func TestFlood(t *testing.T) {
-	inRounds(t, 24, anyPolicy, func(r *rig) {
+	inRounds(t, 24, governed(anyPolicy), func(r *rig) {
 		ctx, cancel := context.WithCancel(context.Background())
 		scripts := make([]script, 1+r.rng.IntN(4))
 		for i, e := range r.newEntries(600, nil, succeeds) {
