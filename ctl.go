@@ -196,7 +196,8 @@ func (p *Pool) balanceLocked() bool {
 		return p.retireIdleLocked() || p.reportQuietLocked()
 	case p.mayNudgeLocked():
 		p.crew.Nudge()
-	case p.lacksWorkersLocked() && min(p.backlog.RunnableLen(), p.turnsLocked()) > idle()+p.crew.NotSetUp():
+	case p.lacksWorkersLocked() && p.backlog.RunnableLen() > idle()+p.crew.NotSetUp() &&
+		p.turnsLocked() > idle()+p.crew.Count(crew.Starting): // No turn is kept for a worker whose set-up is failing.
 		p.addWorker(item{})
 	default:
 		return false

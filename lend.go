@@ -270,7 +270,11 @@ func (l *lending) methodLocked(t *task.Task) patience.Method {
 	case p.setup == nil:
 		return patience.StartStandIn
 	}
-	return p.loans.waits.Choose(l.patience, l.site.Goroutine, p.crew.Engaged())
+	engaged := p.crew.Engaged()
+	if p.open < p.max { // The limit may rise, and bring another worker.
+		engaged++
+	}
+	return p.loans.waits.Choose(l.patience, l.site.Goroutine, engaged)
 }
 
 // takeForLenderLocked takes t, which was waiting for a worker a moment ago. It reports false if one has taken it since.

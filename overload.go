@@ -94,7 +94,7 @@ func (p *Pool) endLocked(s *crew.Seat) {
 // While that lasts the alarm is set, since a pool in which no task ends has no other occasion to grow.
 func (p *Pool) crowdLocked(refusing bool) bool {
 	sizer := p.governor.Sizer()
-	if sizer == nil || p.vacanciesLocked() > 0 || !refusing && p.blocked.Len() == 0 && !p.hasWaitingLocked() {
+	if sizer == nil || p.vacanciesLocked() > 0 || !refusing && p.blocked.Len()+p.loans.recalled.Len() == 0 && !p.hasWaitingLocked() {
 		return false
 	}
 	if refusing {
@@ -171,6 +171,7 @@ func (h *host) Shed(t *task.Task, turns int) error {
 // has half of the capacity, and a quiet one still gets in. The capacity may be [Unbounded].
 //
 // Wrapped in a queue of your own, it cannot see how long tasks run, and shares out turns instead.
+// Then tenant is a part of your queue's Offer: it must not block or call the pool, and its panic refuses the task.
 func NewFairQueue(capacity int, tenant func(context.Context) (name string, weight int)) Queue {
 	err := checkCapacity(capacity)
 	if tenant == nil {

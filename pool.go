@@ -97,7 +97,7 @@ func (p *Pool) ExecuteContext(ctx context.Context, fn func(context.Context), opt
 
 // execute is the one way into the pool. It returns nil if it has accepted the item.
 func (p *Pool) execute(it item, mode task.Mode) error {
-	if mode.Queues() && !p.signaled(lockBeforeOffer) && !(p.sheds && it.Task.Assessed()) && p.backlog.OfferFast(it) {
+	if mode.Queues() && !p.signaled(lockBeforeOffer) && (!p.sheds || !it.Task.Assessed()) && p.backlog.OfferFast(it) {
 		if p.signaled(balanceAfterOffer) {
 			p.balance()
 		}
@@ -175,14 +175,15 @@ func (p *Pool) submitterOf(t *task.Task) *task.Task {
 
 // placeLocked is the JDK's order of admission: a core worker, the queue, an extra worker. It reports false if all are full.
 func (p *Pool) placeLocked(it item, mayShed bool) bool {
+	shed := func() bool { return mayShed && p.shedsLocked(it.Task, 0) }
 	if p.throttle != nil {
-		return !(mayShed && p.shedsLocked(it.Task, 0)) && p.queueThrottledLocked(it)
+		return !shed() && p.queueThrottledLocked(it)
 	}
 	workers := p.ctl.workers()
 	if workers >= p.core {
 		queueFirst := !p.growFirst || workers >= p.open
 		for {
-			if queueFirst && !(mayShed && p.shedsLocked(it.Task, 0)) && p.backlog.Offer(it) {
+			if queueFirst && !shed() && p.backlog.Offer(it) {
 				return true
 			}
 			jitter.Point()

@@ -38,6 +38,9 @@ func newTask[B any, P task.BodyPointer[B]](ctx context.Context, p *Pool, kind ta
 	if p.tasks.Hooked {
 		order.Since = p.now()
 	}
+	if p.fair != nil {
+		order.Share = p.fair.NewShare() // Whoever cancels the submitter may look for the task as soon as it is made.
+	}
 	made := task.New[B, P](ctx, &p.tasks, kind, body, &order)
 	if t := made.Record(); p.fair != nil {
 		p.guard(func() { p.fair.Label(t) })

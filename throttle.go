@@ -34,7 +34,8 @@ type throttling struct {
 	throttle.Turns
 	cancel    context.CancelCauseFunc // This is set while the goroutine that earns turns is there.
 	callBegan time.Duration
-	backoff   time.Duration // This belongs to that goroutine.
+
+	backoff, retryAt time.Duration // These belong to that goroutine.
 }
 
 // hasPlaceLocked reports whether a worker is idle or would be started, and the limit would let it run a task.
@@ -72,7 +73,8 @@ func (p *Pool) throttleGapLocked() time.Duration {
 
 // startableLocked returns how many tasks workers could start, given the turns.
 func (p *Pool) startableLocked() int {
-	if !p.hasPlaceLocked() {
+	// No worker is started for tasks that those with a failing set-up would have, so a wait must be able to run them.
+	if !p.hasPlaceLocked() || p.crew.Idle() == 0 && p.backlog.RunnableLen() <= p.crew.Count(crew.Failing) {
 		return 0
 	}
 	return min(p.backlog.RunnableLen(), max(p.crew.Idle(), 1), p.vacanciesLocked())
@@ -113,9 +115,9 @@ func (p *Pool) earnTurns(ctx context.Context, seat *crew.Seat) {
 		th.cancel = nil
 		p.vacateAndUnlock(seat)
 	}()
-	if th.backoff > 0 {
+	if pause := th.retryAt - p.now(); pause > 0 {
 		select {
-		case <-time.After(th.backoff):
+		case <-time.After(pause):
 		case <-ctx.Done():
 		}
 	}
@@ -146,7 +148,8 @@ func (p *Pool) callThrottle(ctx context.Context) bool {
 			p.throttle.backoff = 0
 			return
 		}
-		if p.throttle.backoff = nextBackoff(p.throttle.backoff); !silent {
+		p.throttle.backoff = nextBackoff(p.throttle.backoff)
+		if p.throttle.retryAt = p.now() + p.throttle.backoff; !silent {
 			p.report(fmt.Errorf("executor: waiting for the throttle: %w", cause))
 		}
 	}()

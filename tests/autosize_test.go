@@ -84,6 +84,30 @@ func (d *dependency) assertFollows(t *testing.T, p *executor.Pool, knee int32) {
 	assert.Less(t, float64(limits)/seconds, 2*float64(knee), "the mean limit, with the knee at %d", knee)
 }
 
+func TestAutoSizeFollowsTheKneeOfADependency(t *testing.T) {
+	eachBubble(t, map[string]func() *dependency{
+		"slows":            func() *dependency { return &dependency{power: 1} },
+		"thrashes":         func() *dependency { return &dependency{power: 2} },
+		"refuses":          func() *dependency { return &dependency{refuses: true} },
+		"unrelated errors": func() *dependency { return &dependency{power: 1, errorRate: 0.2} },
+	}, func(t *testing.T, newDependency func() *dependency) {
+		p, d := newAdaptive(t), newDependency()
+		d.press(t, p, 16)
+		for _, knee := range []int32{16, 5, 16} {
+			d.assertFollows(t, p, knee)
+		}
+	})
+}
+
+func TestAutoSizeDoesNotDriftInLastingOverload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, d := newAdaptive(t), &dependency{power: 1}
+		d.press(t, p, 16)
+		advance(30 * time.Minute)
+		d.assertFollows(t, p, 16)
+	})
+}
+
 func TestAutoSizeGrowsThroughEveryHelperWhereNothingIsABottleneck(t *testing.T) {
 	eachComposer(t, []composer{viaGet, viaGroup, viaInvokeAll, viaFor, viaKeyed}, func(t *testing.T, c composer) {
 		p, running, elapsed := newPool(t, 1, 50, executor.WithAutoSize()), new(gauge), startClock()

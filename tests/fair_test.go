@@ -22,7 +22,8 @@ var (
 )
 
 var wrappings = map[string]func(executor.Queue) executor.Queue{
-	"direct": func(q executor.Queue) executor.Queue { return q },
+	"direct":  func(q executor.Queue) executor.Queue { return q },
+	"wrapped": func(q executor.Queue) executor.Queue { return wrappedQueue{q} },
 }
 
 // executeAs submits n tasks that must be accepted.
@@ -243,12 +244,19 @@ func TestTenantIsAskedOnceThoughItsTaskWaitsForRoom(t *testing.T) {
 	})
 }
 
-func TestTaskWhoseTenantPanicsBelongsToTheNamelessTenant(t *testing.T) {
+func TestTaskWhoseTenantPanicsBelongsToTheNamelessTenantUnlessTheQueueIsWrapped(t *testing.T) {
 	eachBubble(t, wrappings, func(t *testing.T, wrap func(executor.Queue) executor.Queue) {
 		handler, errs := collectErrors()
-		p, g := saturatedPool(t, executor.Abort, handler, executor.WithQueue(wrap(executor.NewFairQueue(8, panickyTenant(explode)))))
-		executeAs(asTenant("bad", 1), t, p, 1, noop)
-		assert.Equal(t, 3, fill(t, p))
+		fair := executor.NewFairQueue(8, panickyTenant(explode))
+		queue := wrap(fair)
+		p, g := saturatedPool(t, executor.Abort, handler, executor.WithQueue(queue))
+		if err := p.ExecuteContext(asTenant("bad", 1), func(context.Context) {}); queue == fair {
+			require.NoError(t, err)
+			assert.Equal(t, 3, fill(t, p))
+		} else { // The panic is that of the wrapper's Offer, which refuses the task.
+			require.ErrorIs(t, err, executor.ErrSaturated)
+			assert.Equal(t, 4, fill(t, p))
+		}
 		g.open()
 		assert.EqualValues(t, 1+4, requireBalanced(t, p).Completed)
 		assertReported(t, errs, errBoom)

@@ -24,11 +24,21 @@ func NewFair(capacity int, tenant func(context.Context) (string, int)) *Fair {
 	return s
 }
 
+// NewShare returns one for Label to fill in.
+func (s *Fair) NewShare() *task.Share { return &task.Share{Of: &s.Tenants} }
+
 // Label gives t its tenant. It calls the user's function, and if that panics, t is of the tenant with no name.
 func (s *Fair) Label(t *task.Task) {
-	share := new(task.Share)
-	t.EditOrder().Share = share
+	if !s.labeled(t) {
+		t.EditOrder().Share = s.NewShare()
+	}
+	share := t.Order().Share
 	share.Tenant, share.Weight = s.tenant(t.Submitted())
+}
+
+func (s *Fair) labeled(t *task.Task) bool {
+	share := t.Order().Share
+	return share != nil && share.Of == &s.Tenants
 }
 
 // Selective is true while there is room for some tenant.

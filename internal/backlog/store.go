@@ -45,7 +45,7 @@ func Alone(store Builtin) UserQueue { return alone{store} }
 type alone struct{ Store }
 
 func (q alone) Offer(t *task.Task) bool {
-	if fair, ok := q.Store.(*Fair); ok {
+	if fair, ok := q.Store.(*Fair); ok && !fair.labeled(t) { // A blocked submitter's task is offered again and again.
 		fair.Label(t)
 	}
 	return q.offer(Item{Task: t})

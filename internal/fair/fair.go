@@ -171,7 +171,10 @@ func (q *Queue[T]) take(e *Entry[T]) {
 // Begin charges a tenant for one worker, until End is called with the result.
 func (q *Queue[T]) Begin(name string, weight int, now time.Duration) *Tenant[T] {
 	q.now = now
-	t := q.tenant(name, weight)
+	t := q.tenants.Get(name)
+	if t == nil || t.items.Len() == 0 { // Items that still wait came later, and so did their weight.
+		t = q.tenant(name, weight)
+	}
 	q.account(t)
 	t.running++
 	q.file(t)

@@ -101,6 +101,17 @@ func TestPastEarnsNeitherCreditNorDebt(t *testing.T) {
 	assert.InDelta(t, 0.5, w.repeatFor(30 * time.Second)["idle"], 0.1)
 }
 
+func TestLatestWeightHoldsForTheItemsThatAlreadyWait(t *testing.T) {
+	w := workshop{workers: 1}
+	w.addSeconds("raised", 1, 100)
+	w.addSeconds("level", 1, 100)
+	w.addSeconds("raised", 3, 1)
+	for range 40 {
+		w.step()
+	}
+	assert.InDelta(t, 101-30, w.Held("raised"), 2)
+}
+
 func TestStreamOfNewTenantsStarvesNobodyAndIsForgotten(t *testing.T) {
 	w, turns := workshop{workers: 1}, 0
 	w.addSeconds("old", 1, 2)

@@ -127,7 +127,7 @@ func (s *Stint) Note(t *task.Task) {
 		s.last.outcome = sizing.CutShort
 	case t.Failed():
 		s.last.outcome = sizing.Failed
-	case outlived && t.Submitted().Err() == context.DeadlineExceeded: //nolint:errorlint // A context never wraps it.
+	case outlived && t.Submitted().Err() == context.DeadlineExceeded:
 		s.last.outcome = sizing.CutShort // A function with no result has no other way to say so.
 	}
 	if order := t.Order(); order.Deadline == shed.NoDeadline {

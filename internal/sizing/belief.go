@@ -111,10 +111,11 @@ type theory struct {
 
 // These are the chances, in each round, of what could make a good theory miss.
 const (
-	kneeMoves  = 0.004
-	levelMoves = 0.002
-	bothMove   = 0.002
-	fluke      = 0.01
+	kneeMoves    = 0.006
+	levelReturns = 0.002
+	levelMoves   = 0.002
+	bothMove     = 0.002
+	fluke        = 0.003
 
 	drift      = 0.01 // This is the standard deviation of the level's creep.
 	leastNoise = 0.025
@@ -136,7 +137,7 @@ func (b *belief) learn(r reading) {
 	noise, creep := r.noise*r.noise+leastNoise*leastNoise+b.jitter, drift*drift+b.jitter/4
 	logConcurrency := math.Log(r.concurrency)
 	kept, moved := level{b.leader.mean, b.leader.variance + creep}, level{b.leader.mean, b.leader.variance + 1}
-	total, heaviest := 0.0, 0.0
+	total, heaviest, elevated := 0.0, 0.0, b.elevated()
 	for i := range all {
 		c, t := &all[i], &b.theories[i]
 		excess, scatter := c.shape.excess(logConcurrency - c.logKnee)
@@ -158,6 +159,10 @@ func (b *belief) learn(r reading) {
 		tell(t.weight*fluke, likelihood, own)
 		likelihood, next = level{kept.mean, kept.variance + misfit*misfit*excess*excess}.observe(value, variance)
 		tell(c.prior*kneeMoves, likelihood, next)
+		if elevated {
+			likelihood, next = level{b.floor - 0.1, 0.02 + misfit*misfit*excess*excess}.observe(value, variance)
+			tell(c.prior*levelReturns, likelihood, next)
+		}
 		likelihood, next = moved.observe(value, variance)
 		tell(t.weight*levelMoves+c.prior*bothMove, likelihood, next)
 

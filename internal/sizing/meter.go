@@ -219,7 +219,8 @@ func (m *meter) read() reading {
 	good, bad := r.good, r.bad
 	if good.count == 0 {
 		cost := max(bad.sum/bad.count, m.usual) * min(bad.count, 4)
-		return reading{concurrency: max(r.crowding/r.work, r.runningAtFailures/bad.count), cost: math.Log(cost), noise: 1, failing: 1}
+		return reading{concurrency: max(r.crowding/r.work, r.runningAtFailures/bad.count), cost: math.Log(cost), noise: 1,
+			tasks: bad.count - r.cutShort, failing: 1}
 	}
 	mean := good.sum / good.count
 	m.learnRunTime(mean)

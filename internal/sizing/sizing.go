@@ -113,9 +113,6 @@ func (c *Controller) End(from Mark, now time.Duration, tasks int, last Outcome) 
 	before := c.limit
 	c.demand.measure(now, c.Waiting()+c.meter.running, c.limit)
 	next := c.decide(verdict)
-	if dbg {
-		l := c.belief.last
-		dprintf("t=%.2f lim %d -> %d | n %.1f cost %.4f noise %.2f jit %.3f good %.0f bad %.0f cut %.0f crowded %v q %.0f/%.0f/%.0f lvl %.4f", now.Seconds(), before, next, l.concurrency, math.Exp(l.cost), l.noise, math.Sqrt(c.belief.jitter), rr.good.count, rr.bad.count, rr.cutShort, c.crowded, c.belief.quantile(.03), c.belief.quantile(.5), c.belief.quantile(.97), math.Exp(c.belief.leader.mean))
 	c.meter.restart(now, false)
 	c.setLimit(next, now)
 	c.crowded, c.raised = false, c.limit > before
@@ -136,11 +133,18 @@ func (c *Controller) decide(verdict verdict) int {
 	if verdict == blind {
 		return max(c.limit, int(min(c.belief.quantile(0.5), math.Ceil(limit*leastRise))))
 	}
-	r := c.meter.read()
+	r, before := c.meter.read(), c.belief.last
 	if verdict != hopeless || c.raised {
 		c.belief.learn(r)
 	}
-	if verdict == hopeless {
+	refusedAt := c.meter.contrast.refusedAt()
+	if c.raised && r.failing > 0.5 && r.tasks >= 6 && before.failing < r.failing/3 {
+		refusedAt = r.concurrency
+	}
+	if refusedAt > 0 && (verdict != hopeless || c.raised) {
+		c.belief.learnRefusal(refusedAt)
+		c.meter.contrast = contrast{}
+	} else if verdict == hopeless {
 		// An outage says nothing about the knee, but it looks like a collapse, and then only backing off helps.
 		c.climbing, c.rise = false, leastRise
 		if !c.crowded {
@@ -149,10 +153,6 @@ func (c *Controller) decide(verdict verdict) int {
 		return c.limit / 2
 	}
 
-	if at := c.meter.contrast.refusedAt(); at > 0 {
-		c.belief.learnRefusal(at)
-		c.meter.contrast = contrast{}
-	}
 	v := c.belief.view()
 	highest := max(math.Ceil(limit*c.rise), v.safe, min(c.proven, limit*mostRise))
 	if c.belief.elevated() {
@@ -190,6 +190,9 @@ func (c *Controller) probe(guess, noise float64) float64 {
 	below, above := c.belief.beyond(guess, nearEnough)
 	if c.meter.busy() < 0.95*float64(c.limit) { // A higher limit would gain little.
 		above /= 4
+	}
+	if c.belief.elevated() {
+		below += 4 * leastDoubt
 	}
 	c.doubtBelow, c.doubtAbove = c.doubtBelow+below+leastDoubt, c.doubtAbove+above
 	factor := math.Exp(min(max(2*noise, leastProbe), mostProbe))
@@ -234,7 +237,7 @@ func (c *Controller) Crowd(now time.Duration, refused bool) {
 	if now < at {
 		return
 	}
-	c.quietSince += now - at                           // Time in which nothing waited does not bring the later steps nearer.
+	c.quietSince += now - at // Time in which nothing waited does not bring the later steps nearer.
 	if c.stalls++; c.stalls < len(earlyStalls) {
 		c.setLimit(c.limit+1, now)
 	} else {

@@ -140,6 +140,7 @@ type Order struct {
 
 // A Share says whose a task is.
 type Share struct {
+	Of     *fair.Queue[*Task] // This is the queue whose tenants are meant.
 	Tenant string
 	Weight int
 	Entry  fair.Entry[*Task]

@@ -85,10 +85,13 @@ func (ts *Turns) Wanted(startable int, waiting bool) bool {
 	return ts.unspent < startable || ts.unspent == 0 && (ts.callers > 0 || waiting && ts.askers.Len() > 0)
 }
 
-// Grant gives a turn to the first asker if it is due one, which it reports.
+// Grant gives a turn to the first asker that can use it, if askers are due one, which it reports.
 func (ts *Turns) Grant(startable int) bool {
-	a := ts.askers.Front()
-	if a == nil || ts.unspent == 0 || ts.unspent <= startable && !ts.askersNext {
+	if ts.unspent == 0 || ts.unspent <= startable && !ts.askersNext {
+		return false
+	}
+	a := ts.firstAble(startable)
+	if a == nil {
 		return false
 	}
 	ts.remove(a)
@@ -96,4 +99,19 @@ func (ts *Turns) Grant(startable int) bool {
 	a.granted.Store(true)
 	a.Signal.Notify(nil)
 	return true
+}
+
+// firstAble passes over an asker whose task is in the pool while a worker could start one. It would only ask again.
+func (ts *Turns) firstAble(startable int) *Asker {
+	if startable == 0 {
+		return ts.askers.Front()
+	}
+	if ts.callers > 0 {
+		for a := range ts.askers.All() {
+			if a.HasTask {
+				return a
+			}
+		}
+	}
+	return nil
 }

@@ -192,7 +192,6 @@ func TestLenderGetsItsPlaceBackFromHigherLimit(t *testing.T) {
 	inRounds(t, 150, func(rng *rand.Rand) shape {
 		s := governed(crowded)(rng)
 		s.autoSize, s.core = true, rng.IntN(2)
-		s.setup = false // With set-up, a wait on the only worker runs the task itself and makes no loan to recall.
 		return s
 	}, func(r *rig) {
 		s := r.newStandoff(r.capacity > 0)
