@@ -123,8 +123,10 @@ func (s *Stint) Note(t *task.Task) {
 	outlived := t.Expired()
 	s.last = ending{dropped: !ran}
 	switch {
-	case t.Failed() && (outlived || t.Interrupted()):
+	case t.Failed() && outlived:
 		s.last.outcome = sizing.CutShort
+	case t.Failed() && t.Interrupted():
+		s.last.outcome = sizing.Aborted
 	case t.Failed():
 		s.last.outcome = sizing.Failed
 	case outlived && t.Submitted().Err() == context.DeadlineExceeded:

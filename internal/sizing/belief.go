@@ -180,7 +180,18 @@ func (b *belief) learn(r reading) {
 		return
 	}
 	b.normalize(total)
-	b.floor = min(b.floor+0.001, b.leader.mean+2*math.Sqrt(b.leader.variance))
+	b.floor = min(b.floor+0.001, b.leader.mean+2*math.Sqrt(b.leader.variance)+r.noise)
+}
+
+// refuses reports whether the dependency most likely refuses the calls beyond its knee.
+func (b *belief) refuses() bool {
+	weight := 0.0
+	for i, c := range candidates() {
+		if c.shape.steepness == 0 {
+			weight += b.theories[i].weight
+		}
+	}
+	return weight > 0.7
 }
 
 // elevated reports whether tasks cost much more than they once did, even below the knee.

@@ -12,7 +12,8 @@ type Outcome uint8
 const (
 	Succeeded Outcome = iota
 	Failed
-	CutShort // Its context ended while it ran.
+	CutShort // Its caller gave up while it ran.
+	Aborted  // It was cancelled for the sake of another task, such as the winner of a race.
 )
 
 // A Mark is the start of a timing.
@@ -123,7 +124,7 @@ func (m *meter) end(from Mark, now time.Duration, tasks int, last Outcome) {
 	if tasks > 0 && last != Succeeded {
 		successes--
 		// A task that started too late for its deadline says nothing about the concurrency.
-		if last == Failed || each > 1.5*m.unloaded {
+		if last == Failed || last == CutShort && each > 1.5*m.unloaded {
 			failures = 1
 		} else {
 			r.tooLate++
@@ -135,7 +136,7 @@ func (m *meter) end(from Mark, now time.Duration, tasks int, last Outcome) {
 	r.good.add(successes, each)
 	r.bad.add(failures, each)
 	r.company += m.work - from.work
-	if last != CutShort {
+	if last <= Failed {
 		m.contrast.add(float64(from.running), last == Failed)
 	}
 	r.runningAtFailures += failures * float64(from.running)
@@ -179,7 +180,7 @@ func (m *meter) verdict(now time.Duration, hurry bool) verdict {
 	const (
 		fewest    = 3
 		precision = 0.15
-		mostTurns = 8
+		mostTurns = 4
 	)
 	r, elapsed := &m.round, now-m.round.began
 	shortest := 50 * time.Millisecond
@@ -204,7 +205,7 @@ func (m *meter) verdict(now time.Duration, hurry bool) verdict {
 	case overdue && r.tooLate >= 3*max(enough, 2*fewest):
 		return blind
 	}
-	if !hurry {
+	if !hurry && elapsed.Seconds() < 2*mostTurns*m.unloaded {
 		enough = max(enough, min(max(m.spread()/(precision*precision), 3*fewest), mostTurns*concurrency))
 	}
 	if r.good.count < enough {

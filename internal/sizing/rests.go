@@ -2,23 +2,27 @@ package sizing
 
 import "time"
 
-// rests keeps places closed whose tasks were cut short, until those tasks would have ended.
+// rests keeps places closed for a while, when one task after another is cut short.
 //
-// When every task starts just before its deadline, each frees its place at once, and the limit no longer limits how
-// many calls are made. A dependency that goes on with abandoned calls would drown in them.
+// Each such task frees its place early, so the limit no longer limits how many calls are made.
+// A dependency that goes on with abandoned calls would drown in them.
 type rests struct {
 	until    []time.Duration // These are roughly in order.
-	lateness float64         // This counts the tasks that were cut short early, and fades with each other one.
+	lateness float64         // This counts the tasks that were cut short, and fades with each success.
 }
 
-// note takes the end of a task, which ordinarily would have ended at the given time.
-func (r *rests) note(how Outcome, usualEnd, now time.Duration) {
-	const lasting = 4
-	if how != CutShort {
-		r.lateness = min(r.lateness, 2*lasting) / 2
-	} else if usualEnd > now {
+// note takes the end of a task, when tasks usually take the given time.
+func (r *rests) note(how Outcome, began, now, usual time.Duration, limit int) {
+	const lasting, longest = 4, 4
+	switch how {
+	case Succeeded:
+		if r.lateness = min(r.lateness, 4*lasting) / 2; r.lateness < 1 {
+			r.until = nil
+		}
+	case CutShort:
 		if r.lateness++; r.lateness > lasting {
-			r.until = append(r.until, usualEnd)
+			runs := min(r.lateness/float64(max(limit, lasting)), longest)
+			r.until = append(r.until, max(began+usual, now)+time.Duration(runs*float64(usual)))
 		}
 	}
 }

@@ -46,9 +46,10 @@ type Controller struct {
 	demand demand
 	rests  rests
 
-	rise     float64 // This is the factor of the next rise.
-	climbing bool    // This says that the knee is thought to be beyond the next rise.
-	raised   bool    // This says that the round began with a rise.
+	rise      float64 // This is the factor of the next rise.
+	climbing  bool    // This says that the knee is thought to be beyond the next rise.
+	backedOff bool    // This says that the limit is on its way back from a round in which nothing succeeded.
+	raised    bool    // This says that the round began with a rise.
 	// Each round adds the weight of the candidates on one side of the limit. At 1, that side is due a probe.
 	doubtAbove, doubtBelow float64
 
@@ -99,14 +100,14 @@ func (c *Controller) End(from Mark, now time.Duration, tasks int, last Outcome) 
 	c.meter.end(from, now, tasks, last)
 	if c.rests.release(now); tasks > 0 && !from.borrowed {
 		c.demand.departures += float64(tasks)
-		c.rests.note(last, from.at+time.Duration(c.meter.usual*float64(time.Second)), now)
+		c.rests.note(last, from.at, now, time.Duration(c.meter.unloaded*float64(time.Second)), c.limit)
 	}
 	if c.meter.running >= c.limit && c.meter.draining {
 		c.meter.restart(now, true) // The round begins once the tasks of a higher limit have gone.
 		return false
 	}
 	c.meter.draining = false
-	verdict := c.meter.verdict(now, c.climbing)
+	verdict := c.meter.verdict(now, c.climbing || c.backedOff)
 	if verdict == unfinished || verdict == blind && c.Sheds {
 		return false
 	}
@@ -116,6 +117,7 @@ func (c *Controller) End(from Mark, now time.Duration, tasks int, last Outcome) 
 	c.meter.restart(now, false)
 	c.setLimit(next, now)
 	c.crowded, c.raised = false, c.limit > before
+	c.backedOff = verdict == hopeless || c.backedOff && c.raised
 	return true
 }
 
@@ -187,7 +189,11 @@ func (c *Controller) decide(verdict verdict) int {
 // probe returns where to spend the next round, given the best guess. Only a round beside the guess can show that
 // the knee has moved, and it costs goodput, so a side gets one as often as it is likely to be better.
 func (c *Controller) probe(guess, noise float64) float64 {
-	below, above := c.belief.beyond(guess, nearEnough)
+	near, factor := nearEnough, math.Exp(min(max(2*noise, leastProbe), mostProbe))
+	if c.belief.refuses() { // A small excess shows, and a large one does much harm.
+		near, factor = nearEnough/2, 1.1
+	}
+	below, above := c.belief.beyond(guess, near)
 	if c.meter.busy() < 0.95*float64(c.limit) { // A higher limit would gain little.
 		above /= 4
 	}
@@ -195,7 +201,6 @@ func (c *Controller) probe(guess, noise float64) float64 {
 		below += 4 * leastDoubt
 	}
 	c.doubtBelow, c.doubtAbove = c.doubtBelow+below+leastDoubt, c.doubtAbove+above
-	factor := math.Exp(min(max(2*noise, leastProbe), mostProbe))
 	switch {
 	case c.doubtAbove >= max(1, c.doubtBelow):
 		c.doubtAbove = 0
