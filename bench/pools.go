@@ -60,6 +60,17 @@ func single(shape) (*executor.Pool, error) { return executor.NewSingle() }
 
 func cached(shape) (*executor.Pool, error) { return executor.NewCached() }
 
+func adaptive(shape) (*executor.Pool, error) {
+	return executor.NewAdaptive(executor.WithPolicy(executor.Block))
+}
+
+// sizing sets NewAdaptive, which starts cold, against a fixed pool of the shape's size.
+func sizing(use func(*trial, *executor.Pool)) []contender {
+	rightSize := onPool(fixed(), use)
+	rightSize.name, rightSize.role = "NewFixed", builtIn
+	return []contender{onPool(adaptive, use), rightSize}
+}
+
 func scheduled(s shape) (*executor.Pool, error) {
 	return must(executor.NewScheduled(s.workers)).Pool, nil
 }

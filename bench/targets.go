@@ -62,6 +62,8 @@ var targets = []target{
 	{"bytes per queued `Execute` task", `^memory/queued`, own(held), nil, atMost(32, " B")},
 	{"a busy process: a channel pool's time over ours", `^busy/(the|blocked|short|tasks)`, lead(wall, named("channel")), nil, atLeast(0.5)},
 	{"a busy process: a round trip needs no turn of the scheduler", `^busy/Submit`, own(wall), nil, atMost(100_000, " ns")},
+	{"`NewAdaptive` over `NewFixed(GOMAXPROCS)`, with `Execute`", `^adaptive/Execute,`, lead(wall, rivals), nil, atLeast(0.9)},
+	{"`NewAdaptive` over `NewFixed(GOMAXPROCS)`, any way in, geometric mean", `^adaptive/`, lead(wall, rivals), geometricMean, atLeast(0.9)},
 	{"1 µs tasks: time over the work alone divided by the cores", `^work/1 µs`, overWorkAlone, nil, atMost(1.1, "x")},
 	{"sleeping tasks over the better of ants and pond", sleepers, lead(wall, libraries), nil, atLeast(1)},
 	{"sleeping tasks: the leaner one's memory over ours", sleepers, lead(peak, libraries), nil, atLeast(1)},
