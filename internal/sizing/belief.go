@@ -22,9 +22,10 @@ var shapes = [...]shape{
 	{steepness: 2, best: 1, prior: 0.12},
 	{steepness: 3.5, best: 1, prior: 0.08},
 	{best: 1, prior: 0.1},                                   // It refuses.
-	{steepness: 1, roundness: 0.25, best: 1.5, prior: 0.08}, // Its calls collide more and more often.
-	{steepness: 1, roundness: 0.5, best: 2.4, prior: 0.05},
-	{steepness: 1, roundness: 1, best: 6, prior: 0.02},
+	{steepness: 1, roundness: 0.25, best: 1.6, prior: 0.08}, // Its calls collide more and more often.
+	{steepness: 1, roundness: 0.45, best: 3, prior: 0.06},
+	{steepness: 1, roundness: 0.7, best: 5.5, prior: 0.05},
+	{steepness: 1, roundness: 1, best: 10, prior: 0.03},
 	{steepness: 1.5, roundness: 0.33, best: 1.25, prior: 0.05}, // They collide, and then it thrashes.
 }
 
@@ -185,18 +186,33 @@ func (b *belief) learn(r reading) {
 
 // refuses reports whether the dependency most likely refuses the calls beyond its knee.
 func (b *belief) refuses() bool {
-	weight := 0.0
+	return b.weigh(func(s *shape) bool { return s.steepness == 0 }) > 0.7
+}
+
+func (b *belief) weigh(matches func(*shape) bool) (weight float64) {
 	for i, c := range candidates() {
-		if c.shape.steepness == 0 {
+		if matches(c.shape) {
 			weight += b.theories[i].weight
 		}
 	}
-	return weight > 0.7
+	return weight
+}
+
+// modest returns the concurrency to aim for if other clients may be sharing the dependency. A gentle rise in the cost
+// is then the sign of a share that is taken from them, and not of capacity that is still unused.
+func (b *belief) modest() float64 {
+	logRatio := 0.0
+	for i := range shapes {
+		if s := &shapes[i]; s.roundness > 0 || s.steepness == 0.5 {
+			logRatio += b.weigh(func(other *shape) bool { return other == s }) * math.Log(0.8/s.best)
+		}
+	}
+	return b.quantile(0.35) * math.Exp(logRatio)
 }
 
 // elevated reports whether tasks cost much more than they once did, even below the knee.
 // The dependency may be slower, or other clients may have filled it.
-func (b *belief) elevated() bool { return b.leader.mean > b.floor+0.4 }
+func (b *belief) elevated() bool { return b.leader.mean > b.floor+0.3 }
 
 func (b *belief) learnJitter(r reading) {
 	last := b.last

@@ -63,7 +63,7 @@ type meter struct {
 
 type round struct {
 	began          time.Duration
-	ended          float64 // This counts the tasks of any limit.
+	successes      float64 // This includes the tasks of an earlier limit.
 	work, crowding float64 // These are the sums of running, and of its square, over time.
 
 	// The rest are of tasks that began under this limit.
@@ -105,7 +105,6 @@ func (m *meter) begin(now time.Duration, borrowed bool) Mark {
 }
 
 func (m *meter) end(from Mark, now time.Duration, tasks int, last Outcome) {
-	m.round.ended += float64(tasks)
 	if m.advance(now); !from.borrowed {
 		m.running--
 	}
@@ -130,7 +129,7 @@ func (m *meter) end(from Mark, now time.Duration, tasks int, last Outcome) {
 			r.tooLate++
 		}
 	}
-	if !current || successes+failures == 0 {
+	if r.successes += successes; !current || successes+failures == 0 {
 		return
 	}
 	r.good.add(successes, each)
@@ -223,7 +222,10 @@ func (m *meter) read() reading {
 		return reading{concurrency: max(r.crowding/r.work, r.runningAtFailures/bad.count), cost: math.Log(cost), noise: 1,
 			tasks: bad.count - r.cutShort, failing: 1}
 	}
-	mean := good.sum / good.count
+	mean, perSuccess := good.sum/good.count, r.exposure/good.count
+	if (m.at - r.began).Seconds() > 30*mean { // The tasks of an earlier limit no longer weigh much.
+		perSuccess = r.work / r.successes
+	}
 	m.learnRunTime(mean)
 
 	spread := m.spread()
@@ -232,13 +234,14 @@ func (m *meter) read() reading {
 		return math.Pow(ofEnded, 1-weight) * math.Pow(max(ofAll, ofEnded/8), weight)
 	}
 	concurrency := blend(max(r.company/(good.sum+bad.sum), 1), r.crowding/r.work)
-	cost := blend((good.sum+bad.sum)/good.count, r.exposure/good.count)
-	variance := spread / r.timings
+	cost := blend((good.sum+bad.sum)/good.count, perSuccess)
+	// Where a few tasks make the spread huge, they are mostly ones that wait for a processor in every round alike.
+	variance := min(spread, 6) / r.timings
 	if bad.count > 0 {
 		// A quick failure is no bargain, so it costs as much as a success. Quick failures end before the successes
 		// that started with them, for which the pending tasks stand in.
 		successes := good.count + max(r.pending, 0)*max(1-bad.sum/bad.count/mean, 0)
-		cost = max(cost, blend(mean, (r.exposure-bad.sum)/good.count)*(1+bad.count/successes))
+		cost = max(cost, blend(mean, perSuccess-bad.sum/good.count)*(1+bad.count/successes))
 		// A dependency that refuses at once never lets the mean pass its knee.
 		concurrency = max(concurrency, r.runningAtFailures/bad.count)
 	}

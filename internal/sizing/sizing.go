@@ -159,7 +159,7 @@ func (c *Controller) decide(verdict verdict) int {
 	highest := max(math.Ceil(limit*c.rise), v.safe, min(c.proven, limit*mostRise))
 	if c.belief.elevated() {
 		// Clients that answer each other's rises with their own would ruin a dependency that they share.
-		v.median, highest = c.belief.quantile(0.25), max(math.Ceil(limit*min(c.rise, 1.5)), min(c.proven, limit*mostRise))
+		v.median, highest = c.belief.modest(), max(math.Ceil(limit*min(c.rise, 1.5)), min(c.proven, limit*mostRise))
 	} else {
 		c.proven = max(c.proven, min(v.safe, r.concurrency))
 	}
