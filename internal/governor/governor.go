@@ -249,7 +249,7 @@ func (g *Governor) Late(t *task.Task, o shed.Outlook, now time.Duration) bool {
 		o.Work, o.Run = g.fair.Tenants.Ahead(order.Share.Tenant, order.Share.Weight)
 	}
 	if g.sizer != nil {
-		o.Growth = g.sizer.Growth()
+		o.Growth, o.Collapsed = g.sizer.Growth(), g.sizer.Collapsed()
 	}
 	return g.predictor.Late(shed.Request{Since: order.Since, Deadline: order.Deadline, Caller: t.Caller()}, o, now)
 }

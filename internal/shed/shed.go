@@ -28,6 +28,8 @@ type Outlook struct {
 	Growth float64       // This is the factor by which Places grows in each run time.
 	Gap    time.Duration // This is the least time between two starts.
 	Turns  int           // This counts the tasks that must have waited and run, one after another, before it may wait.
+	// Collapsed says that no task is ending in time, so that nothing can be predicted until the queue has emptied.
+	Collapsed bool
 
 	// Where tenants differ, these are the worker time that would be given out first, and the request's own run time.
 	Work, Run time.Duration
@@ -75,7 +77,7 @@ func (p *Predictor) Late(r Request, o Outlook, now time.Duration) bool {
 	}
 	wait, run, ahead := p.forecast(o, now)
 	slack := (allowance - (now - r.Since)).Seconds() - run
-	if 1.1*wait > slack {
+	if 1.1*wait > slack || o.Collapsed {
 		return true
 	}
 	if slices.Contains(p.callers[:], r.Caller) { // Refusing this one would waste the others.

@@ -186,33 +186,30 @@ func (b *belief) learn(r reading) {
 
 // refuses reports whether the dependency most likely refuses the calls beyond its knee.
 func (b *belief) refuses() bool {
-	return b.weigh(func(s *shape) bool { return s.steepness == 0 }) > 0.7
+	return b.expect(func(s *shape, _ *theory) float64 {
+		if s.steepness == 0 {
+			return 1
+		}
+		return 0
+	}) > 0.7
 }
 
-func (b *belief) weigh(matches func(*shape) bool) (weight float64) {
+// expect returns the mean of a function over the theories.
+func (b *belief) expect(of func(*shape, *theory) float64) (mean float64) {
 	for i, c := range candidates() {
-		if matches(c.shape) {
-			weight += b.theories[i].weight
-		}
+		mean += b.theories[i].weight * of(c.shape, &b.theories[i])
 	}
-	return weight
+	return mean
 }
 
-// modest returns the concurrency to aim for if other clients may be sharing the dependency. A gentle rise in the cost
-// is then the sign of a share that is taken from them, and not of capacity that is still unused.
-func (b *belief) modest() float64 {
-	logRatio := 0.0
-	for i := range shapes {
-		if s := &shapes[i]; s.roundness > 0 || s.steepness == 0.5 {
-			logRatio += b.weigh(func(other *shape) bool { return other == s }) * math.Log(0.8/s.best)
-		}
-	}
-	return b.quantile(0.35) * math.Exp(logRatio)
+// depth returns the logarithm of how far the last reading was past the knee.
+func (b *belief) depth() float64 {
+	return b.expect(func(s *shape, t *theory) float64 { return t.excess / max(s.steepness, 1) })
 }
 
 // elevated reports whether tasks cost much more than they once did, even below the knee.
 // The dependency may be slower, or other clients may have filled it.
-func (b *belief) elevated() bool { return b.leader.mean > b.floor+0.3 }
+func (b *belief) elevated() bool { return b.leader.mean > b.floor+0.4 }
 
 func (b *belief) learnJitter(r reading) {
 	last := b.last

@@ -123,7 +123,7 @@ func (m *meter) end(from Mark, now time.Duration, tasks int, last Outcome) {
 	if tasks > 0 && last != Succeeded {
 		successes--
 		// A task that started too late for its deadline says nothing about the concurrency.
-		if last == Failed || last == CutShort && each > 1.5*m.unloaded {
+		if last == Failed || last == CutShort && each > (1.3+2*math.Sqrt(min(m.spread(), 1)))*m.unloaded {
 			failures = 1
 		} else {
 			r.tooLate++
@@ -237,11 +237,11 @@ func (m *meter) read() reading {
 	cost := blend((good.sum+bad.sum)/good.count, perSuccess)
 	// Where a few tasks make the spread huge, they are mostly ones that wait for a processor in every round alike.
 	variance := min(spread, 6) / r.timings
-	if bad.count > 0 {
+	if quick := bad.count - r.cutShort; quick > 0 {
 		// A quick failure is no bargain, so it costs as much as a success. Quick failures end before the successes
 		// that started with them, for which the pending tasks stand in.
 		successes := good.count + max(r.pending, 0)*max(1-bad.sum/bad.count/mean, 0)
-		cost = max(cost, blend(mean, perSuccess-bad.sum/good.count)*(1+bad.count/successes))
+		cost = max(cost, blend(mean, perSuccess-bad.sum/good.count)*(1+quick/successes))
 		// A dependency that refuses at once never lets the mean pass its knee.
 		concurrency = max(concurrency, r.runningAtFailures/bad.count)
 	}
@@ -253,11 +253,8 @@ func (m *meter) read() reading {
 func (m *meter) learnRunTime(mean float64) {
 	const memory = 0.8
 	r := &m.round
-	if m.usual = mean; mean < m.unloaded {
-		m.unloaded = mean
-	} else {
-		m.unloaded += (mean - m.unloaded) / 16
-	}
+	m.usual = mean
+	m.unloaded = min(m.unloaded+(mean-m.unloaded)/16, mean*(1+2*math.Sqrt(m.spread()/r.timings)))
 	m.spreadSum = memory*m.spreadSum + r.timings*max(r.squares/r.good.count/(mean*mean)-1, 0)
 	m.spreadWeight = memory*m.spreadWeight + r.timings - 1
 }

@@ -11,9 +11,12 @@ type rests struct {
 	lateness float64         // This counts the tasks that were cut short, and fades with each success.
 }
 
+// This many tasks can be cut short in a row by chance.
+const lasting = 4
+
 // note takes the end of a task, when tasks usually take the given time.
 func (r *rests) note(how Outcome, began, now, usual time.Duration, limit int) {
-	const lasting, longest = 4, 4
+	const longest = 4
 	switch how {
 	case Succeeded:
 		if r.lateness = min(r.lateness, 4*lasting) / 2; r.lateness < 1 {

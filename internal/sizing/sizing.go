@@ -75,6 +75,11 @@ func (c *Controller) Limit() int { return c.limit }
 // Open returns the limit, less the places that are resting. It may be 0.
 func (c *Controller) Open() int { return max(c.limit-len(c.rests.until), 0) }
 
+// Collapsed reports whether a whole generation of tasks has been cut short, with next to no success since.
+func (c *Controller) Collapsed() bool {
+	return len(c.rests.until) > 0 && c.rests.lateness > float64(max(c.limit, lasting))
+}
+
 // Growth returns the factor by which the limit is expected to grow in each run time, while tasks wait.
 func (c *Controller) Growth() float64 {
 	if !c.climbing || c.limit == c.most {
@@ -159,7 +164,7 @@ func (c *Controller) decide(verdict verdict) int {
 	highest := max(math.Ceil(limit*c.rise), v.safe, min(c.proven, limit*mostRise))
 	if c.belief.elevated() {
 		// Clients that answer each other's rises with their own would ruin a dependency that they share.
-		v.median, highest = c.belief.modest(), max(math.Ceil(limit*min(c.rise, 1.5)), min(c.proven, limit*mostRise))
+		v.median, highest = c.belief.quantile(0.25), max(math.Ceil(limit*min(c.rise, 1.5)), min(c.proven, limit*mostRise))
 	} else {
 		c.proven = max(c.proven, min(v.safe, r.concurrency))
 	}
@@ -203,10 +208,14 @@ func (c *Controller) probe(guess, noise float64) float64 {
 	c.doubtBelow, c.doubtAbove = c.doubtBelow+below+leastDoubt, c.doubtAbove+above
 	switch {
 	case c.doubtAbove >= max(1, c.doubtBelow):
-		c.doubtAbove = 0
+		if c.doubtAbove = 0; noise > leastProbe && c.proven > 2*guess { // Noise would hide a smaller step.
+			factor, c.proven = 2, c.proven/2
+		}
 		return max(math.Round(guess*factor), guess+1)
 	case c.doubtBelow >= 1:
-		c.doubtBelow = 0
+		// Far past the knee every theory predicts the same, so only a round near it can tell them apart. That costs more.
+		deeper := min(max(math.Exp(c.belief.depth())/factor, 1), 2)
+		c.doubtBelow, factor = 2*(1-deeper), factor*deeper
 		return min(math.Round(guess/factor), guess-1)
 	}
 	return guess
