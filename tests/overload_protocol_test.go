@@ -181,3 +181,63 @@ func TestSubmitterIsCanceledWhileFairQueueAsksForTenant(t *testing.T) {
 		require.NoError(t, p.Close())
 	})
 }
+
+// A bare function takes the fast path, and no alarm is left that would notice it.
+func TestLimitRisesForTaskThatArrivesAfterTheLastAlarm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newAdaptive(t)
+		occupy(t, p, 1)
+		advance(time.Hour)
+		ran := make(chan struct{})
+		require.NoError(t, p.Execute(func() { close(ran) }))
+		advance(time.Minute)
+		assert.True(t, isClosed(ran))
+	})
+}
+
+func TestNewestOfTheShedSubmittersIsServedFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, ran := seasonedPool(t, executor.WithPolicy(executor.Block)), new(journal[int])
+		g := occupy(t, p, 1)
+		advance(time.Minute)
+		for n := range 3 {
+			viaGet.start(endingAfter(t, 30*time.Second), asScheduler(p), acting(ran.adding(n)))
+			synctest.Wait()
+		}
+		require.Equal(t, 3, p.Stats().Blocked)
+		g.open()
+		synctest.Wait()
+		assert.Equal(t, []int{2, 1, 0}, ran.all())
+	})
+}
+
+func TestBlockedTenantIsServedPastABlockedFlood(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 1, withFairQueue(4), executor.WithPolicy(executor.Block))
+		occupy(t, p, 1)
+		executeAs(asTenant("loud", 1), t, p, 2, noop)
+		executeAs(asTenant("quiet", 1), t, p, 1, noop)
+		block := func(name string) <-chan error {
+			result := inBackground(func() error { return p.ExecuteContext(asTenant(name, 1), ignoring(succeed)) })
+			assertBlocked(t, result)
+			return result
+		}
+		loud, quiet := block("loud"), block("quiet")
+		require.NoError(t, p.SetQueueCapacity(5))
+		assert.NoError(t, returned(t, quiet))
+		assertBlocked(t, loud)
+	})
+}
+
+func TestCallWaitsForItsTurnThoughAWorkerIsParked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ts := newTurnstile()
+		p := newFixed(t, 1, ts.option())
+		p.Prestart()
+		synctest.Wait()
+		result := viaCall.start(t.Context(), asScheduler(p), succeed)
+		assertBlocked(t, result)
+		ts.admit(1)
+		assert.NoError(t, returned(t, result))
+	})
+}

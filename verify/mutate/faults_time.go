@@ -3,7 +3,7 @@ package main
 // timeFaults are in delayed tasks, jobs and calendars.
 var timeFaults = []fault{
 	{"timer/alarm-not-brought-forward", "internal/alarm/alarm.go", hostile("TestDelayedTasksStartOnTime"),
-		"if c.armed && c.at <= at {", "if c.armed {"},
+		"if c.RingsBy(at) {", "if c.armed {"},
 	{"timer/alarm-not-set-again", "ctl.go", hostile("TestDelayedTasksStartOnTime"),
 		"p.clock.Set(p.backlog.NextDue())", ""},
 	{"timer/queue-overtakes-overflow", "internal/backlog/backlog.go", hostile("TestDueTasksOfBothKindsKeepTheirOrder"),

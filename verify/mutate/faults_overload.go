@@ -1,0 +1,48 @@
+package main
+
+// overloadFaults are in the limit, shedding, the fair queue and the throttle, where they meet the pool's protocol.
+var overloadFaults = []fault{
+	{"limit/no-alarm-for-a-stall", "overload.go", library("TestTasksThatWaitForEachOtherGetGoingWithinAMinute"),
+		"p.clock.Set(at)", "_ = at"},
+	{"limit/crowd-not-published", "ctl.go", library("TestLimitRisesForTaskThatArrivesAfterTheLastAlarm"),
+		" || p.missesCrowdLocked() {", " {"},
+	{"limit/recalled-loan-is-no-crowd", "overload.go", library("TestLimitRisesForTaskThatWantsItsPlaceBack"),
+		"p.blocked.Len()+p.loans.recalled.Len() == 0", "p.blocked.Len() == 0"},
+	{"limit/free-worker-ignores-it", "worker.go", library("TestLowerLimitParksWorkersUntilTheirKeepAliveIsOver"),
+		"case p.mayStartLocked(freed):", "case p.mayStartLocked(freed * maxWorkers):"},
+	{"limit/caller-ignores-it", "call.go", library("TestCallWaitsForARestingPlace"),
+		"crew.Parked || p.vacanciesLocked() <= 0 ||", "crew.Parked ||"},
+
+	{"shed/fast-path-not-judged", "pool.go", library("TestTaskThatWouldMissItsDeadlineIsRefusedAtOnce"),
+		" && (!p.sheds || !it.Task.Assessed())", ""},
+	{"shed/parts-of-a-running-task", "overload.go", library("TestPartsOfARunningTaskAreNotShed"),
+		" || p.finishesAJob(t) {", " {"},
+	{"shed/keyed-task-that-could-start", "overload.go", library("TestTaskThatCanStartNowIsNeverShed"),
+		"startsNow := turns == 0 &&", "startsNow := false &&"},
+	{"shed/helper-with-no-deadline-refused", "overload.go", library("TestHelpersWithNoDeadlineWaitForRoom"),
+		"t.Shed() && t.Order().Deadline != shed.NoDeadline", "t.Shed()"},
+	{"shed/oldest-submitter-served-first", "reject.go", library("TestNewestOfTheShedSubmittersIsServedFirst"),
+		"for p.blocked.Len() > 1 &&", "for false &&"},
+
+	{"fair/flood-takes-every-place", "internal/backlog/fair.go", library("TestFairQueueRefusesTheTenantsThatHoldMostOfIt"),
+		"if s.excess(share) > 0 {", "if s.Len() >= s.Capacity() {"},
+	{"fair/blocked-flood-holds-up-others", "internal/backlog/fair.go", library("TestBlockedTenantIsServedPastABlockedFlood"),
+		"return s.Len() < s.Capacity()", "return false"},
+	{"fair/time-not-charged", "internal/governor/governor.go", library("TestFairQueueSharesTimeByWeight"),
+		"g.fair.Tenants.End(s.tenant, each, now)", "g.fair.Tenants.End(s.tenant, -1, s.began)"},
+
+	{"throttle/head-not-barred", "ctl.go", library("TestThrottleStartsOneTaskForEachCall"),
+		"p.vacanciesLocked() < 0 || p.throttle != nil ||", "p.vacanciesLocked() < 0 ||"},
+	{"throttle/caller-needs-no-turn", "call.go", library("TestCallWaitsForItsTurnThoughAWorkerIsParked"),
+		" || p.throttle != nil ||", " ||"},
+	{"throttle/dropped-task-keeps-its-turn", "overload.go", library("TestThrottledTaskThatNeverStartsUsesUpNoCall"),
+		"p.refundTurnLocked()", ""},
+	{"throttle/turns-saved-up", "throttle.go", library("TestThrottleSavesUpNoBurstWhileWorkersAreBusy"),
+		"p.throttle.Wanted(p.startableLocked(),", "p.throttle.Wanted(p.backlog.RunnableLen(),"},
+	{"throttle/call-outlasts-shutdown", "throttle.go", library("TestThrottlesContextEndsWhenNothingIsLeftToStart"),
+		"th.cancel(ErrShutdown)", ""},
+	{"throttle/asker-not-woken", "internal/throttle/throttle.go", library("TestThrottleHoldsBackTheTasksOfEveryComposer"),
+		"a.Signal.Notify(nil)", ""},
+	{"throttle/turn-kept-for-failing-worker", "ctl.go", library("TestThrottledPoolGrowsPastWorkerThatCannotBeSetUp"),
+		"idle()+p.crew.Count(crew.Starting)", "idle()+p.crew.NotSetUp()"},
+}
