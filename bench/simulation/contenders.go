@@ -26,26 +26,24 @@ type guard struct {
 
 var errLimited = errors.New("the limiter refused the call")
 
-// A class says which target a contender sets.
-type class uint8
-
-const (
-	reference class = iota
-	peerAtDefaults
-	tunedPeer
-)
-
 type contender struct {
-	name  string
-	class class
-	make  func(s *scenario, opts ...executor.Option) guard
+	name string
+	make func(s *scenario, opts ...executor.Option) guard
 }
 
 var adaptive = contender{name: "NewAdaptive", make: func(_ *scenario, opts ...executor.Option) guard {
 	return guard{pool: must(executor.NewAdaptive(opts...))}
 }}
 
-// Tuned limiters all have these settings, which served them best across scenarios of this kind.
+var rightSize = contender{"New at the right size", func(s *scenario, opts ...executor.Option) guard {
+	return fixed(s.rightSize(), opts)
+}}
+
+var rightSizeShedding = contender{"New at the right size, WithShedding", func(s *scenario, opts ...executor.Option) guard {
+	return fixed(s.rightSize(), append(opts, executor.WithShedding()))
+}}
+
+// Each tuned limiter has one setting for all scenarios: short windows, and room to go as low and as high as they need.
 const (
 	tunedWindow           = 100 * time.Millisecond
 	tunedSamples          = 20
@@ -55,31 +53,29 @@ const (
 
 var contenders = []contender{
 	adaptive,
-	{"no limit", reference, func(*scenario, ...executor.Option) guard {
+	{"no limit", func(*scenario, ...executor.Option) guard {
 		return guard{pass: func(ctx context.Context, w work) error { return w(ctx) }}
 	}},
-	{"New(32, 32)", reference, func(_ *scenario, opts ...executor.Option) guard { return fixed(32, opts) }},
-	{"New at the right size", reference, func(s *scenario, opts ...executor.Option) guard { return fixed(s.rightSize(), opts) }},
-	{"New at the right size, WithShedding", reference, func(s *scenario, opts ...executor.Option) guard {
-		return fixed(s.rightSize(), append(opts, executor.WithShedding()))
-	}},
-	{"failsafe-go", peerAtDefaults, func(*scenario, ...executor.Option) guard {
+	{"New(32, 32)", func(_ *scenario, opts ...executor.Option) guard { return fixed(32, opts) }},
+	rightSize,
+	rightSizeShedding,
+	{"failsafe-go", func(*scenario, ...executor.Option) guard {
 		return failsafe(adaptivelimiter.NewWithDefaults[struct{}]())
 	}},
-	{"Vegas", peerAtDefaults, atDefaults(func() core.Limit { return limit.NewDefaultVegasLimit("", nil, nil) })},
-	{"Gradient2", peerAtDefaults, atDefaults(func() core.Limit { return limit.NewDefaultGradient2Limit("", nil, nil) })},
-	{"AIMD", peerAtDefaults, atDefaults(func() core.Limit { return limit.NewDefaultAIMDLimit("", nil) })},
-	{"failsafe-go, tuned", tunedPeer, func(*scenario, ...executor.Option) guard {
+	{"Vegas", atDefaults(func() core.Limit { return limit.NewDefaultVegasLimit("", nil, nil) })},
+	{"Gradient2", atDefaults(func() core.Limit { return limit.NewDefaultGradient2Limit("", nil, nil) })},
+	{"AIMD", atDefaults(func() core.Limit { return limit.NewDefaultAIMDLimit("", nil) })},
+	{"failsafe-go, tuned", func(*scenario, ...executor.Option) guard {
 		return failsafe(adaptivelimiter.NewBuilder[struct{}]().WithLimits(1, tunedMost, tunedFirst).
 			WithRecentWindow(tunedWindow, 10*tunedWindow, tunedSamples).WithQueueing(2, 3).Build())
 	}},
-	{"Vegas, tuned", tunedPeer, tuned(func() core.Limit {
+	{"Vegas, tuned", tuned(func() core.Limit {
 		return limit.NewVegasLimitWithRegistry("", tunedFirst, nil, tunedMost, -1, nil, nil, nil, nil, nil, -1, nil, nil)
 	})},
-	{"Gradient2, tuned", tunedPeer, tuned(func() core.Limit {
+	{"Gradient2, tuned", tuned(func() core.Limit {
 		return must(limit.NewGradient2Limit("", tunedFirst, tunedMost, 1, functions.SqrtRootFunction(1), tunedSmoothing, 600, nil, nil))
 	})},
-	{"AIMD, tuned", tunedPeer, tuned(func() core.Limit { return limit.NewAIMDLimit("", tunedFirst, 0.9, 1, nil) })},
+	{"AIMD, tuned", tuned(func() core.Limit { return limit.NewAIMDLimit("", tunedFirst, 0.9, 1, nil) })},
 }
 
 // rightSize returns the size that somebody who knew the dependency at the start would give each pool.

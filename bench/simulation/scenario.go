@@ -61,8 +61,8 @@ type scenario struct {
 // mostTasks keeps a run to a few seconds of real time, so the shortest tasks come only with small knees.
 const mostTasks = 400_000
 
-// draw returns the scenario of a seed. Seeds in a row take the events in turn.
-func draw(seed uint64) scenario {
+// drawScenario returns the scenario of a seed. Seeds in a row take the events in turn.
+func drawScenario(seed uint64) scenario {
 	r := rand.New(rand.NewPCG(seed, 0))
 	between := func(low, high float64) float64 { return low * math.Pow(high/low, r.Float64()) }
 	s := scenario{seed: seed, event: events[seed%uint64(len(events))], collapse: 1, sigma: 0.1, fanOut: 1}

@@ -125,7 +125,7 @@ func (s *Stint) Note(t *task.Task) {
 	switch {
 	case t.Failed() && outlived:
 		s.last.outcome = sizing.CutShort
-	case t.Failed() && t.Interrupted():
+	case t.Failed() && t.Interrupted(), !ran && !outlived:
 		s.last.outcome = sizing.Aborted
 	case t.Failed():
 		s.last.outcome = sizing.Failed
@@ -156,7 +156,8 @@ func (g *Governor) End(s *Stint, now time.Duration, places int) (dropped bool) {
 	}
 	s.open = false
 	tasks, each := s.tasks, time.Duration(-1)
-	if s.last.dropped {
+	// Aborted tasks count even if they never start. Were they the only ones, an old estimate would stand for ever.
+	if s.last.dropped && s.last.outcome != sizing.Aborted {
 		tasks--
 	}
 	if tasks > 0 {

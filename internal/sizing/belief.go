@@ -16,17 +16,21 @@ type shape struct {
 }
 
 var shapes = [...]shape{
-	{steepness: 1, best: 1.15, prior: 0.3},   // The dependency shares a fixed capacity among its calls.
-	{steepness: 0.5, best: 1.05, prior: 0.1}, // It does, and another client makes about half of them.
-	{steepness: 1.4, best: 1.04, prior: 0.1}, // It thrashes, a little or a lot.
+	// The dependency shares a fixed capacity among its calls, of which other clients make none, half or most.
+	{steepness: 1, best: 1.15, prior: 0.3},
+	{steepness: 0.5, best: 0.9, prior: 0.2},
+	{steepness: 0.25, best: 0.9, prior: 0.1},
+	// It thrashes, a little or a lot.
+	{steepness: 1.4, best: 1.04, prior: 0.1},
 	{steepness: 2, best: 1, prior: 0.12},
 	{steepness: 3.5, best: 1, prior: 0.08},
-	{best: 1, prior: 0.1},                                   // It refuses.
-	{steepness: 1, roundness: 0.25, best: 1.6, prior: 0.08}, // Its calls collide more and more often.
+	// It refuses.
+	{best: 1, prior: 0.1},
+	// Its calls collide more and more often, as they do on a database's locks. In the last shape it then thrashes.
+	{steepness: 1, roundness: 0.25, best: 1.6, prior: 0.08},
 	{steepness: 1, roundness: 0.45, best: 3, prior: 0.06},
 	{steepness: 1, roundness: 0.7, best: 5.5, prior: 0.05},
-	{steepness: 1, roundness: 1, best: 10, prior: 0.03},
-	{steepness: 1.5, roundness: 0.33, best: 1.25, prior: 0.05}, // They collide, and then it thrashes.
+	{steepness: 1.5, roundness: 0.33, best: 1.25, prior: 0.05},
 }
 
 // excess returns what the shape adds to the logarithm of the cost, and the variance of that between rounds.
