@@ -227,8 +227,17 @@ var earlyStalls = [...]time.Duration{20 * time.Millisecond, time.Second, 13 * ti
 
 const laterStalls = 4 * time.Second
 
+// Rests go by the usual run time, which may be that of quite other tasks. So a pool that runs nothing soon tries one.
+const longestShut = 10 * time.Second
+
+// shut reports whether every place is resting, and no task is running.
+func (c *Controller) shut() bool { return c.Open() == 0 && c.meter.running == 0 }
+
 // OpensAt returns when to call Crowd again if tasks wait until then. It reports false if no place could open.
 func (c *Controller) OpensAt() (time.Duration, bool) {
+	if c.shut() {
+		return min(c.rests.until[0], c.quietSince+longestShut), true
+	}
 	if len(c.rests.until) > 0 {
 		return c.rests.until[0], true
 	}
@@ -246,7 +255,9 @@ func (c *Controller) Crowd(now time.Duration, refused bool) {
 	if c.crowded = true; refused {
 		c.demand.departures++
 	}
-	c.rests.release(now)
+	if c.rests.release(now); c.shut() && now >= c.quietSince+longestShut {
+		c.rests.until = c.rests.until[len(c.rests.until)-c.limit+1:]
+	}
 	at := c.stallsAt()
 	if now < at {
 		return
