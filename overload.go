@@ -154,11 +154,13 @@ func (h *host) Shed(t *task.Task, turns int) error {
 	}
 	p.lock()
 	defer p.unlock()
-	startsNow := turns == 0 && p.throttle == nil && p.hasPlaceLocked() && p.backlog.RunnableLen() < p.placesLocked()-p.runningLocked()
-	if startsNow || p.State() != StateRunning || t.Order().Deadline == shed.NoDeadline || !p.shedsLocked(t, turns) {
+	late := func() bool {
+		startsNow := turns == 0 && p.throttle == nil && p.hasPlaceLocked() && p.backlog.RunnableLen() < p.placesLocked()-p.runningLocked()
+		return t.MarkShed(!startsNow && p.shedsLocked(t, turns))
+	}
+	if p.State() != StateRunning || t.Order().Deadline == shed.NoDeadline || !late() || p.crowdLocked(true) && !late() {
 		return nil
 	}
-	p.crowdLocked(true)
 	return p.saturated(t)
 }
 
