@@ -138,6 +138,9 @@ func (c *Controller) setLimit(limit int, now time.Duration) {
 func (c *Controller) decide(verdict verdict) int {
 	limit := float64(c.limit)
 	if verdict == blind {
+		if !c.crowded {
+			return c.limit
+		}
 		return max(c.limit, int(min(c.belief.quantile(0.5), math.Ceil(limit*leastRise))))
 	}
 	r, before := c.meter.read(), c.belief.last
