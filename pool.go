@@ -177,7 +177,7 @@ func (p *Pool) submitterOf(t *task.Task) *task.Task {
 func (p *Pool) placeLocked(it item, mayShed bool) bool {
 	shed := func() bool { return mayShed && p.shedsLocked(it.Task, 0) }
 	if p.throttle != nil {
-		return !shed() && p.queueThrottledLocked(it)
+		return p.queueThrottledLocked(it, shed())
 	}
 	workers := p.ctl.workers()
 	if workers >= p.core {

@@ -159,10 +159,12 @@ func (p *Pool) callThrottle(ctx context.Context) bool {
 
 // queueThrottledLocked is placeLocked for a pool with a throttle. Where another pool would hand the item to a worker
 // though the queue is full, this one lets it wait beside the queue, one at a time.
-func (p *Pool) queueThrottledLocked(it item) bool {
+func (p *Pool) queueThrottledLocked(it item, shed bool) bool {
 	switch {
-	case p.backlog.Offer(it):
+	case !shed && p.backlog.Offer(it):
 		return true
+	case shed && p.backlog.RunnableLen() > 0: // One more worker would not bring its turn nearer.
+		return false
 	case p.vacanciesLocked() <= 0 || p.backlog.Len(backlog.Overflow) > 0 || p.backlog.RunnableLen() > 0 && p.hasPlaceLocked():
 		return false
 	}
