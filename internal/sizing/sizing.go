@@ -258,8 +258,12 @@ func (c *Controller) Crowd(now time.Duration, refused bool) {
 	if c.crowded = true; refused {
 		c.demand.departures++
 	}
+	wasShut := c.shut()
 	if c.rests.release(now); c.shut() && now >= c.quietSince+longestShut {
 		c.rests.until = c.rests.until[len(c.rests.until)-c.limit+1:]
+	}
+	if wasShut && !c.shut() { // Nothing ended because nothing ran, which is no stall.
+		c.quietSince = now
 	}
 	at := c.stallsAt()
 	if now < at {
