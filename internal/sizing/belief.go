@@ -1,90 +1,13 @@
 package sizing
 
 import (
-	"cmp"
 	"math"
-	"slices"
-	"sync"
 )
-
-// A shape is one way in which the cost of a success can rise past the knee.
-type shape struct {
-	steepness float64 // Far past the knee, the cost rises as this power of the concurrency. At 0 it leaps.
-	roundness float64 // This is 0 for a sharp knee.
-	best      float64 // This is the concurrency to aim for, as a multiple of the knee.
-	prior     float64
-}
-
-var shapes = [...]shape{
-	// The dependency shares a fixed capacity among its calls, of which other clients make none, half or most.
-	{steepness: 1, best: 1.15, prior: 0.3},
-	{steepness: 0.5, best: 0.9, prior: 0.2},
-	{steepness: 0.25, best: 0.9, prior: 0.1},
-	// It thrashes, a little or a lot.
-	{steepness: 1.4, best: 1.04, prior: 0.1},
-	{steepness: 2, best: 1, prior: 0.12},
-	{steepness: 3.5, best: 1, prior: 0.08},
-	// It refuses.
-	{best: 1, prior: 0.1},
-	// Its calls collide more and more often, as they do on a database's locks. In the last shape it then thrashes.
-	{steepness: 1, roundness: 0.25, best: 1.6, prior: 0.08},
-	{steepness: 1, roundness: 0.45, best: 3, prior: 0.06},
-	{steepness: 1, roundness: 0.7, best: 5.5, prior: 0.05},
-	{steepness: 1.5, roundness: 0.33, best: 1.25, prior: 0.05},
-}
-
-// excess returns what the shape adds to the logarithm of the cost, and the variance of that between rounds.
-// Past is the logarithm of the concurrency over the knee.
-func (s *shape) excess(past float64) (mean, variance float64) {
-	switch {
-	case s.roundness > 0 && past > -6*s.roundness:
-		mean = s.steepness * s.roundness * math.Log1p(math.Exp(past/s.roundness))
-	case past < 0.002:
-		return 0, 0
-	case s.steepness == 0:
-		return 1, 0.5
-	default:
-		mean = s.steepness * past
-	}
-	return mean, 0
-}
-
-// A candidate is a knee and a shape.
-type candidate struct {
-	shape   *shape
-	logKnee float64
-	best    float64
-	prior   float64
-}
-
-// candidates returns them all, in the order of their best concurrency.
-var candidates = sync.OnceValue(func() (all []candidate) {
-	const usualMost, most = 4096, 1 << 29
-	total := 0.0
-	for knee, next := 1.0, 0.0; knee < most; knee = next {
-		next = max(knee+1, math.Round(knee*1.06))
-		prior := math.Log(next / knee)
-		if knee < 3 {
-			prior /= 3
-		} else if knee > usualMost {
-			next = math.Round(knee * 1.4)
-			prior = math.Log(next/knee) / 8
-		}
-		for i := range shapes {
-			s := &shapes[i]
-			all = append(all, candidate{shape: s, logKnee: math.Log(knee), best: knee * s.best, prior: prior * s.prior})
-			total += prior * s.prior
-		}
-	}
-	for i := range all {
-		all[i].prior /= total
-	}
-	slices.SortStableFunc(all, func(a, b candidate) int { return cmp.Compare(a.best, b.best) })
-	return all
-})
 
 // A level is a normal estimate of the logarithm of the cost below the knee.
 type level struct{ mean, variance float64 }
+
+func (l level) blurred(by float64) level { return level{l.mean, l.variance + by*by} }
 
 // observe returns the likelihood of a value that has the given variance, and the level that follows from it.
 func (l level) observe(value, variance float64) (float64, level) {
@@ -142,12 +65,13 @@ func (b *belief) learn(r reading) {
 	noise, creep := r.noise*r.noise+leastNoise*leastNoise+b.jitter, drift*drift+b.jitter/4
 	logConcurrency := math.Log(r.concurrency)
 	kept, moved := level{b.leader.mean, b.leader.variance + creep}, level{b.leader.mean, b.leader.variance + 1}
+	returned := level{b.floor - 0.1, 0.02} // The floor errs on the high side.
 	total, heaviest, elevated := 0.0, 0.0, b.elevated()
 	for i := range all {
 		c, t := &all[i], &b.theories[i]
 		excess, scatter := c.shape.excess(logConcurrency - c.logKnee)
-		value, variance, slip := r.cost-excess, noise+scatter, misfit*(excess-t.excess)
-		own := level{t.level.mean, t.level.variance + creep + slip*slip}
+		value, variance := r.cost-excess, noise+scatter
+		own := level{t.level.mean, t.level.variance + creep}.blurred(misfit * (excess - t.excess))
 		t.excess = excess
 
 		// A theory has the weight of every story that leads to it, and the level of the likeliest.
@@ -162,10 +86,10 @@ func (b *belief) learn(r reading) {
 		tell(t.weight, likelihood, next)
 		likelihood, _ = own.observe(value, 9*variance+0.25)
 		tell(t.weight*fluke, likelihood, own)
-		likelihood, next = level{kept.mean, kept.variance + misfit*misfit*excess*excess}.observe(value, variance)
+		likelihood, next = kept.blurred(misfit*excess).observe(value, variance)
 		tell(c.prior*kneeMoves, likelihood, next)
 		if elevated {
-			likelihood, next = level{b.floor - 0.1, 0.02 + misfit*misfit*excess*excess}.observe(value, variance)
+			likelihood, next = returned.blurred(misfit*excess).observe(value, variance)
 			tell(c.prior*levelReturns, likelihood, next)
 		}
 		likelihood, next = moved.observe(value, variance)
@@ -185,7 +109,8 @@ func (b *belief) learn(r reading) {
 		return
 	}
 	b.normalize(total)
-	b.floor = min(b.floor+0.001, b.leader.mean+2*math.Sqrt(b.leader.variance)+r.noise)
+	const forgetting = 0.001
+	b.floor = min(b.floor+forgetting, b.leader.mean+2*math.Sqrt(b.leader.variance)+r.noise)
 }
 
 // refuses reports whether the dependency most likely refuses the calls beyond its knee.
@@ -208,7 +133,7 @@ func (b *belief) expect(of func(*shape, *theory) float64) (mean float64) {
 
 // depth returns the logarithm of how far the last reading was past the knee.
 func (b *belief) depth() float64 {
-	return b.expect(func(s *shape, t *theory) float64 { return t.excess / max(s.steepness, 1) })
+	return b.expect(func(s *shape, t *theory) float64 { return t.excess * min(s.steepness, 1/s.steepness) })
 }
 
 // elevated reports whether tasks cost much more than they once did, even below the knee.
@@ -226,14 +151,7 @@ func (b *belief) learnJitter(r reading) {
 	b.jitter = max(b.jitter+(seen-explained-b.jitter)/10, 0)
 }
 
-// A view is what a belief says of the best concurrency.
-type view struct {
-	safe   float64 // It is very likely to be this or more.
-	median float64
-}
-
-func (b *belief) view() view { return view{safe: b.quantile(0.03), median: b.quantile(0.5)} }
-
+// quantile returns the concurrency that the best one is below with the given chance.
 func (b *belief) quantile(share float64) float64 {
 	all := candidates()
 	for i, t := range b.theories {
