@@ -125,7 +125,7 @@ func (p *Pool) publishLocked() {
 	if !fast || p.throttle != nil || p.lacksWorkersLocked() {
 		signals |= lockBeforeOffer | balanceAfterOffer
 	}
-	if p.mayNudgeLocked() || p.permits.Any() || p.missesCrowdLocked() {
+	if p.mayNudgeLocked() && p.mayStartLocked(0) || p.permits.Any() || p.autoSize && p.missesCrowdLocked() {
 		signals |= balanceAfterOffer
 	}
 	if p.blocked.Urgent() {
@@ -136,7 +136,7 @@ func (p *Pool) publishLocked() {
 	}
 	if fast {
 		// A signal would not do here: a worker that had just looked could still take a task out of turn.
-		p.backlog.Bar(p.ctl.workers() > p.max || p.vacanciesLocked() < 0 || p.throttle != nil ||
+		p.backlog.Bar(p.ctl.workers() > p.max || p.autoSize && p.vacanciesLocked() < 0 || p.throttle != nil ||
 			p.loans.recalled.Len() > 0 || p.State() >= StateStop)
 	}
 	if signals != p.signals.Load() {
@@ -153,7 +153,7 @@ func (p *Pool) wantedWorkersLocked() int {
 	switch {
 	case p.setups.gaveUp:
 		return 1
-	case p.growFirst || p.throttle != nil && p.backlog.Len(backlog.Overflow) > 0:
+	case p.growFirst || p.throttle != nil && p.backlog.HasOverflow():
 		return p.open
 	}
 	return max(p.core, 1)
@@ -191,7 +191,7 @@ func (p *Pool) balanceLocked() bool {
 	case p.permits.Any() && p.hasWaitingLocked():
 		p.revokePermitsLocked()
 	case p.governor != nil && (p.crowdLocked(false) || p.throttle != nil && p.balanceThrottleLocked()):
-	case !p.hasWorkLocked():
+	case !p.hasWaitingLocked() || !p.mayStartLocked(0):
 		jitter.Point()
 		return p.retireIdleLocked() || p.reportQuietLocked()
 	case p.mayNudgeLocked():
@@ -206,7 +206,7 @@ func (p *Pool) balanceLocked() bool {
 }
 
 func (p *Pool) mayNudgeLocked() bool {
-	return p.crew.Count(crew.Parked) > 0 && p.crew.Count(crew.Awake) == 0 && p.vacanciesLocked() > 0
+	return p.crew.Count(crew.Parked) > 0 && p.crew.Count(crew.Awake) == 0
 }
 
 // hasten is called by a goroutine that is about to wait for tasks. If the workers that were woken are slow to come,
@@ -222,12 +222,9 @@ func (p *Pool) hasten() {
 // hasWaitingLocked reports whether a task is waiting for a worker.
 func (p *Pool) hasWaitingLocked() bool { return p.State() < StateStop && p.backlog.Ready() }
 
-// hasWorkLocked reports whether a worker would find a task, and be allowed to start it.
-func (p *Pool) hasWorkLocked() bool { return p.hasWaitingLocked() && p.mayStartLocked(0) }
-
 // mayStartLocked reports whether the governor would let a task start, once the given number of workers have gone idle.
 func (p *Pool) mayStartLocked(freed int) bool {
-	return p.governor == nil || p.vacanciesLocked()+freed > 0 && p.turnsLocked() > 0
+	return p.governor == nil || p.governorAllowsLocked(freed)
 }
 
 func (p *Pool) hasSpareWorkerLocked() bool {

@@ -42,6 +42,10 @@ func (p *Pool) runningLocked() int { return p.ctl.workers() - p.crew.Idle() - p.
 // vacanciesLocked returns how many more tasks the limit would let run. It is negative while more run than that.
 func (p *Pool) vacanciesLocked() int { return p.open - p.runningLocked() }
 
+func (p *Pool) governorAllowsLocked(freed int) bool {
+	return p.vacanciesLocked()+freed > 0 && p.turnsLocked() > 0
+}
+
 // placesLocked returns how many tasks run at once while tasks wait.
 func (p *Pool) placesLocked() int {
 	return max(min(max(p.ctl.workers(), p.wantedWorkersLocked()), p.open), 1)
@@ -68,23 +72,29 @@ func (p *Pool) updateLimitLocked() bool {
 	return p.open != before
 }
 
-// beginLocked starts the timing of an item, which may be none, that is about to run in a seat.
+// beginLocked starts the timing of an item that is about to run in a seat.
 func (p *Pool) beginLocked(s *crew.Seat, it item, place governor.Place) {
-	if p.governor == nil || it.None() {
-		return
+	if p.governor != nil {
+		p.openStintLocked(s, it.Task, place)
 	}
+}
+
+func (p *Pool) openStintLocked(s *crew.Seat, t *task.Task, place governor.Place) {
 	if s.Stint == nil {
 		s.Stint = new(governor.Stint)
 	}
-	p.governor.Begin(s.Stint, it.Task, place, p.readClockLocked())
+	p.governor.Begin(s.Stint, t, place, p.readClockLocked())
 }
 
 // endLocked ends the timing of a seat's tasks, if there is one.
 func (p *Pool) endLocked(s *crew.Seat) {
-	if s.Stint == nil {
-		return
+	if s.Stint != nil {
+		p.closeStintLocked(s.Stint)
 	}
-	if p.governor.End(s.Stint, p.readClockLocked(), p.placesLocked()) {
+}
+
+func (p *Pool) closeStintLocked(s *governor.Stint) {
+	if p.governor.End(s, p.readClockLocked(), p.placesLocked()) {
 		p.refundTurnLocked()
 	}
 	p.updateLimitLocked()
@@ -111,19 +121,19 @@ func (p *Pool) crowdLocked(refusing bool) bool {
 }
 
 // missesCrowdLocked reports whether a task could begin to wait for the limit with no alarm set for crowdLocked.
+// The pool sizes itself.
 func (p *Pool) missesCrowdLocked() bool {
-	sizer := p.governor.Sizer()
-	if sizer == nil || p.vacanciesLocked() > 0 {
+	if p.vacanciesLocked() > 0 {
 		return false
 	}
-	at, mayOpen := sizer.OpensAt()
+	at, mayOpen := p.governor.Sizer().OpensAt()
 	return mayOpen && !p.clock.RingsBy(at)
 }
 
 // shedsLocked reports whether t, which may be nil, should find the queue full, and marks it so. The given number
 // of tasks must run before it, one after another. A part of a running task's work is never shed: its wait can run it.
 func (p *Pool) shedsLocked(t *task.Task, turns int) bool {
-	if !p.sheds || !t.Assessed() || p.finishesAJob(t) {
+	if !t.Assessed() || p.finishesAJob(t) {
 		return false
 	}
 	outlook := shed.Outlook{Places: p.placesLocked(), Turns: turns}

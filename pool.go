@@ -149,7 +149,7 @@ func (p *Pool) acceptLocked(it item, mode task.Mode) error {
 	case task.Overflow:
 		p.placeOrOverflowLocked(it.Task)
 	default:
-		if !p.placeLocked(it, true) && (!p.crowdLocked(true) || !p.placeLocked(it, true)) {
+		if !p.placeLocked(it, p.sheds) && (!p.crowdLocked(true) || !p.placeLocked(it, p.sheds)) {
 			return task.ErrNoRoom
 		}
 	}
@@ -175,15 +175,14 @@ func (p *Pool) submitterOf(t *task.Task) *task.Task {
 
 // placeLocked is the JDK's order of admission: a core worker, the queue, an extra worker. It reports false if all are full.
 func (p *Pool) placeLocked(it item, mayShed bool) bool {
-	shed := func() bool { return mayShed && p.shedsLocked(it.Task, 0) }
 	if p.throttle != nil {
-		return p.queueThrottledLocked(it, shed())
+		return p.queueThrottledLocked(it, mayShed && p.shedsLocked(it.Task, 0))
 	}
 	workers := p.ctl.workers()
 	if workers >= p.core {
 		queueFirst := !p.growFirst || workers >= p.open
 		for {
-			if queueFirst && !shed() && p.backlog.Offer(it) {
+			if queueFirst && (!mayShed || !p.shedsLocked(it.Task, 0)) && p.backlog.Offer(it) {
 				return true
 			}
 			jitter.Point()

@@ -296,10 +296,9 @@ func (p *Pool) waitForRoom(b blockedItem, until *task.Task) error {
 	})
 }
 
-func (p *Pool) serveBlockedLocked() bool {
-	if p.blocked.Len() == 0 {
-		return false
-	}
+func (p *Pool) serveBlockedLocked() bool { return p.blocked.Len() > 0 && p.serveWaitListLocked() }
+
+func (p *Pool) serveWaitListLocked() bool {
 	// Where submitters wait because they were shed, the newest has the best chance of being on time.
 	served := false
 	for p.blocked.Len() > 1 && p.blocked.First().Value.Task.Shed() && p.blocked.Try(p.blocked.Last(), p.admitLocked) {

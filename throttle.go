@@ -165,7 +165,7 @@ func (p *Pool) queueThrottledLocked(it item, shed bool) bool {
 		return true
 	case shed && p.backlog.RunnableLen() > 0: // One more worker would not bring its turn nearer.
 		return false
-	case p.vacanciesLocked() <= 0 || p.backlog.Len(backlog.Overflow) > 0 || p.backlog.RunnableLen() > 0 && p.hasPlaceLocked():
+	case p.vacanciesLocked() <= 0 || p.backlog.HasOverflow() || p.backlog.RunnableLen() > 0 && p.hasPlaceLocked():
 		return false
 	}
 	p.backlog.Put(p.taskOf(it), backlog.Overflow)

@@ -240,6 +240,9 @@ func (b *Backlog) Len(place Place) int {
 	return b.beside[place].Len()
 }
 
+// HasOverflow reports whether a task waits in the overflow.
+func (b *Backlog) HasOverflow() bool { return b.beside[Overflow].Len() > 0 }
+
 func (b *Backlog) runnableBeside() int { return b.beside[FirstTasks].Len() + b.beside[Overflow].Len() }
 
 // RunnableLen returns the number of tasks that a worker could take now.

@@ -133,7 +133,9 @@ type treeStore struct {
 func (s *treeStore) add(key ordered.Key, it Item) {
 	s.tasks.Insert(key, entry{Func: it.Func, Record: it.Task})
 	s.entered()
-	s.countRank(key, 1)
+	if s.ranks != nil {
+		s.countRank(key, 1)
+	}
 }
 
 func (s *treeStore) take(key ordered.Key, e entry) Item {
@@ -142,14 +144,13 @@ func (s *treeStore) take(key ordered.Key, e entry) Item {
 	}
 	s.tasks.Delete(key)
 	s.left()
-	s.countRank(key, -1)
+	if s.ranks != nil {
+		s.countRank(key, -1)
+	}
 	return Item{Func: e.Func, Task: e.Record, Priority: int(^key.Rank)}
 }
 
 func (s *treeStore) countRank(of ordered.Key, delta int) {
-	if s.ranks == nil {
-		return
-	}
 	key := ordered.Key{Rank: of.Rank}
 	count := s.ranks.Get(key)
 	if count == nil {

@@ -7,7 +7,9 @@
 package governor
 
 import (
+	"cmp"
 	"context"
+	"math/bits"
 	"sync/atomic"
 	"time"
 
@@ -25,8 +27,9 @@ const (
 
 	// Tasks are brief below this mean run time. Then it costs too much to time or judge each of them.
 	briefRun = 50 * time.Microsecond
-	// While tasks are brief and would all start within briefWait, one that has ampleTime is not judged.
-	briefWait, ampleTime = 4 * time.Millisecond, 50 * time.Millisecond
+	// A brief task is not judged if it has this many times its expected wait, counted as at least leastWait.
+	// One with no deadline is taken to have a second, unless callers are known to leave sooner.
+	ample, leastWait = 8, 4 * time.Millisecond
 )
 
 // A Governor serves one pool.
@@ -37,9 +40,10 @@ type Governor struct {
 	sheds   bool
 
 	// These are read without the lock.
-	epoch atomic.Uint32 // A stint that began with another value ends after its current task.
-	roomy atomic.Bool   // This says that a new task would end within briefWait.
-	_     [64]byte
+	epoch    atomic.Uint32 // A stint that began with another value ends after its current task.
+	safeTime atomic.Int64  // A task that has this long is in no danger. It is 0 if that is not known.
+	patient  atomic.Bool   // This says that a task with no deadline has that long.
+	_        [64]byte
 
 	sizer     *sizing.Controller // This is nil if the pool does not size itself.
 	predictor shed.Predictor
@@ -175,8 +179,9 @@ func (g *Governor) End(s *Stint, now time.Duration, places int) (dropped bool) {
 			// Were late starts taken for quick tasks, yet more would be let in.
 			each = max(each, run)
 		}
-		g.predictor.End(now, each, places)
-		g.publishRoom(places)
+		if g.predictor.End(now, each, places); g.sheds {
+			g.publishSafeTime(now, places)
+		}
 	}
 	if s.place != Outside && g.sizer != nil && g.sizer.End(s.mark, now, tasks, s.last.outcome) {
 		g.epoch.Add(1)
@@ -215,14 +220,21 @@ func (g *Governor) Brief() bool {
 // since their tasks may have become long.
 func (g *Governor) Doubt() {
 	g.epoch.Add(1)
-	g.roomy.Store(false)
+	g.safeTime.Store(0)
 }
 
-func (g *Governor) publishRoom(places int) {
-	run, _ := g.predictor.Run()
-	roomy := g.sheds && g.Brief() && run*time.Duration(g.backlog.RunnableLen()/places) < briefWait
-	if roomy != g.roomy.Load() {
-		g.roomy.Store(roomy)
+// publishSafeTime seldom writes, since every submitter reads.
+func (g *Governor) publishSafeTime(now time.Duration, places int) {
+	var safe time.Duration
+	if run, _ := g.predictor.Run(); g.Brief() {
+		wait := max(run*time.Duration(g.backlog.RunnableLen()/places), leastWait)
+		safe = ample << bits.Len64(uint64(wait))
+	}
+	if patient := safe < cmp.Or(g.predictor.Patience.Estimate(now), time.Second); patient != g.patient.Load() {
+		g.patient.Store(patient)
+	}
+	if int64(safe) != g.safeTime.Load() {
+		g.safeTime.Store(int64(safe))
 	}
 }
 
@@ -233,7 +245,8 @@ func (g *Governor) Assess(t *task.Task, mayTrust bool) {
 		return
 	}
 	at, timed := t.Submitted().Deadline()
-	if mayTrust && g.roomy.Load() && (!timed || time.Until(at) > ampleTime) {
+	safe := time.Duration(g.safeTime.Load())
+	if mayTrust && safe > 0 && (timed && time.Until(at) > safe || !timed && g.patient.Load()) {
 		return
 	}
 	order := t.EditOrder()
