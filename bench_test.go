@@ -271,3 +271,34 @@ func BenchmarkFailGroupOfBlockedSubmitters(b *testing.B) {
 	others.Wait()
 	benchCheck(b, p.Close())
 }
+
+// BenchmarkFairQueue runs tasks while each of many tenants has one waiting.
+func BenchmarkFairQueue(b *testing.B) {
+	type key struct{}
+	for _, tenants := range []int{10, 1000, 100_000} {
+		b.Run(fmt.Sprint(tenants, " tenants"), func(b *testing.B) {
+			queue := executor.NewFairQueue(executor.Unbounded, func(ctx context.Context) (string, int) { return ctx.Value(key{}).(string), 1 })
+			p, err := executor.NewFixed(1, executor.WithQueue(queue))
+			if err != nil {
+				b.Fatal(err)
+			}
+			left, release := b.N, make(chan struct{})
+			var again func(context.Context)
+			again = func(ctx context.Context) {
+				if <-release; left > 0 {
+					left--
+					benchCheck(b, p.ExecuteContext(ctx, again))
+				} else {
+					b.StopTimer()
+				}
+			}
+			for i := range tenants {
+				benchCheck(b, p.ExecuteContext(context.WithValue(context.Background(), key{}, fmt.Sprint(i)), again))
+			}
+			b.ResetTimer()
+			close(release)
+			benchCheck(b, p.WaitIdle(context.Background()))
+			benchCheck(b, p.Close())
+		})
+	}
+}

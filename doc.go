@@ -28,6 +28,12 @@
 // [NewFixed], [NewSingle] and [NewCached] are the common settings. [Pool.Resize], [Pool.SetKeepAlive] and
 // [Pool.SetQueueCapacity] change them while the pool runs, and [Pool.Stats] and [Hooks] show what it does.
 //
+// # Overload
+//
+// [NewAdaptive] needs no numbers. It has [WithAutoSize], which finds how many tasks should run at once, and
+// [WithShedding], which refuses a task at once if it would end after its deadline. [NewFairQueue] shares the workers'
+// time among tenants, and [WithThrottle] limits the rate of starts or pauses the pool. Any pool may have any of them.
+//
 // # Contexts
 //
 // A task whose context ends while it waits never starts, and gives up its place within 10 ms.

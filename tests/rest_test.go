@@ -57,3 +57,17 @@ func TestCallWaitsForARestingPlace(t *testing.T) {
 		assert.Positive(t, elapsed())
 	})
 }
+
+func TestCollapseShedsOnlyTheTenantsThatWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := collapsedPool(t, time.Second, withFairQueue(10))
+		submit := func(tenant string) error {
+			ctx, cancel := context.WithTimeout(asTenant(tenant, 1), time.Hour)
+			t.Cleanup(cancel)
+			return p.ExecuteContext(ctx, func(context.Context) {})
+		}
+		executeAs(asTenant("flood", 1), t, p, 1, noop)
+		require.ErrorIs(t, submit("flood"), executor.ErrSaturated)
+		require.NoError(t, submit("quiet"))
+	})
+}

@@ -60,14 +60,14 @@ var contenders = []contender{
 	rightSize,
 	rightSizeShedding,
 	{"failsafe-go", func(*scenario, ...executor.Option) guard {
-		return failsafe(adaptivelimiter.NewWithDefaults[struct{}]())
+		return failsafe(adaptivelimiter.NewWithDefaults[struct{}](), 0)
 	}},
 	{"Vegas", atDefaults(func() core.Limit { return limit.NewDefaultVegasLimit("", nil, nil) })},
 	{"Gradient2", atDefaults(func() core.Limit { return limit.NewDefaultGradient2Limit("", nil, nil) })},
 	{"AIMD", atDefaults(func() core.Limit { return limit.NewDefaultAIMDLimit("", nil) })},
-	{"failsafe-go, tuned", func(*scenario, ...executor.Option) guard {
+	{"failsafe-go, tuned", func(s *scenario, _ ...executor.Option) guard {
 		return failsafe(adaptivelimiter.NewBuilder[struct{}]().WithLimits(1, tunedMost, tunedFirst).
-			WithRecentWindow(tunedWindow, 10*tunedWindow, tunedSamples).WithQueueing(2, 3).Build())
+			WithRecentWindow(tunedWindow, 10*tunedWindow, tunedSamples).WithQueueing(2, 3).Build(), s.deadline/4)
 	}},
 	{"Vegas, tuned", tuned(func() core.Limit {
 		return limit.NewVegasLimitWithRegistry("", tunedFirst, nil, tunedMost, -1, nil, nil, nil, nil, nil, -1, nil, nil)
@@ -102,9 +102,10 @@ func fixed(size int, opts []executor.Option) guard {
 // which a pool has to tell apart by itself.
 func signalsLoad(err error) bool { return err != nil && !errors.Is(err, errUnrelated) }
 
-func failsafe(l adaptivelimiter.AdaptiveLimiter[struct{}]) guard {
+// failsafe lets a call wait for a permit for the given time, which by default is none.
+func failsafe(l adaptivelimiter.AdaptiveLimiter[struct{}], wait time.Duration) guard {
 	return guard{pass: func(ctx context.Context, w work) error {
-		permit, err := l.AcquirePermit(ctx)
+		permit, err := l.AcquirePermitWithMaxWait(ctx, wait)
 		if errors.Is(err, adaptivelimiter.ErrExceeded) {
 			return errLimited
 		} else if err != nil {

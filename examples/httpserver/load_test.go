@@ -150,8 +150,8 @@ func TestOverloadOnTheFakeClock(t *testing.T) {
 			capacity := int(processors * duration / simulatedCost)
 			bound := svc.timeout * 5 / 4 // Work that is in its last slice at the deadline still ends.
 			assert.LessOrEqual(t, pooled.worst(), bound, "the bound does not depend on how long the overload lasts")
-			assert.GreaterOrEqual(t, len(pooled.served), capacity*8/10, "shedding costs little throughput")
-			assert.Less(t, pooled.late, pooled.shed/2, "most of the excess is refused, not left to time out")
+			assert.GreaterOrEqual(t, len(pooled.served), capacity*9/10, "shedding costs little throughput")
+			assert.Less(t, pooled.late, pooled.shed/8, "most of the excess is refused, not left to time out")
 			assert.Greater(t, unpooled.median(), 2*duration, "without a pool, latency grows with the overload")
 		})
 	}

@@ -16,7 +16,6 @@ func TestQuietTenantIsServedDuringAFlood(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const duration, quietInterval = 8 * time.Second, 100 * time.Millisecond
 		svc := simulatedService(t)
-		require.NoError(t, svc.pool.Resize(processors, processors)) // The search for a limit would blur the queue's part.
 		flood := make(chan outcome)
 		go func() {
 			flood <- offer(t, int(duration/floodInterval), floodInterval, func() reply { return serve(svc, "noisy", quick) })

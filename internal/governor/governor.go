@@ -263,7 +263,8 @@ func (g *Governor) Late(t *task.Task, o shed.Outlook, now time.Duration) bool {
 		o.Work, o.Run = g.fair.Tenants.Ahead(order.Share.Tenant, order.Share.Weight)
 	}
 	if g.sizer != nil {
-		o.Growth, o.Collapsed = g.sizer.Growth(), g.sizer.Collapsed()
+		goesFirst := o.Ahead == 0 && g.backlog.Ready() // The late tasks are those of other tenants or lower priorities.
+		o.Growth, o.Collapsed = g.sizer.Growth(), g.sizer.Collapsed() && !goesFirst
 	}
 	return g.predictor.Late(shed.Request{Since: order.Since, Deadline: order.Deadline, Caller: t.Caller()}, o, now)
 }
