@@ -227,6 +227,41 @@ func (p *Pool) mayStartLocked(freed int) bool {
 	return p.governor == nil || p.governorAllowsLocked(freed)
 }
 
+func (p *Pool) governorAllowsLocked(freed int) bool {
+	return p.vacanciesLocked()+freed > 0 && p.turnsLocked() > 0
+}
+
+// runningLocked returns the number of workers that have a task, or have yet to tell the pool that it is over.
+func (p *Pool) runningLocked() int { return p.ctl.workers() - p.crew.Idle() - p.crew.NotSetUp() }
+
+// vacanciesLocked returns how many more tasks the limit would let run. It is negative while more run than that.
+func (p *Pool) vacanciesLocked() int { return p.open - p.runningLocked() }
+
+// hasPlaceLocked reports whether a worker is idle or would be started, and the limit would let it run a task.
+func (p *Pool) hasPlaceLocked() bool {
+	return p.vacanciesLocked() > 0 && (p.crew.Idle() > 0 || p.lacksWorkersLocked())
+}
+
+// turnsLocked returns how many tasks the throttle would let start, if there is one.
+func (p *Pool) turnsLocked() int {
+	if p.throttle == nil {
+		return maxWorkers
+	}
+	return p.throttle.Unspent()
+}
+
+func (p *Pool) spendTurnLocked(byWorker bool) {
+	if p.throttle != nil {
+		p.throttle.Spend(byWorker)
+	}
+}
+
+func (p *Pool) refundTurnLocked() {
+	if p.throttle != nil {
+		p.throttle.Refund()
+	}
+}
+
 func (p *Pool) hasSpareWorkerLocked() bool {
 	return (p.crew.Idle() > 0 || p.crew.NotSetUp() > p.backlog.Len(backlog.FirstTasks)) && p.mayStartLocked(0)
 }

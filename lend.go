@@ -277,6 +277,26 @@ func (l *lending) methodLocked(t *task.Task) patience.Method {
 	return p.loans.waits.Choose(l.patience, l.site.Goroutine, engaged)
 }
 
+// hasTurnLocked reports whether the throttle, if there is one, would let the wait run a task. If not, it asks.
+func (l *lending) hasTurnLocked() bool {
+	p := l.pool
+	if p.throttle == nil || p.throttle.Unspent() > 0 && p.startableLocked() == 0 {
+		return true
+	}
+	if l.listening {
+		l.asker = &throttle.Asker{Signal: l.Signal}
+		p.throttle.Ask(l.asker)
+	}
+	return false
+}
+
+func (l *lending) stopAskingLocked() {
+	if l.asker != nil {
+		l.pool.throttle.Collect(l.asker)
+		l.asker = nil
+	}
+}
+
 // takeForLenderLocked takes t, which was waiting for a worker a moment ago. It reports false if one has taken it since.
 func (p *Pool) takeForLenderLocked(t, lender *task.Task) (taken bool) {
 	if w := p.blocked.Find(t); w != nil {

@@ -65,6 +65,38 @@ func WithGrowFirst() Option {
 	return option(nil, func(c *config) { c.growFirst = true })
 }
 
+// WithAutoSize makes the pool choose how many tasks run at once, from the core size to the maximum. It looks for the
+// fewest that give the most successful tasks a second, and goes on looking as that changes. A task succeeds unless it
+// returns an error, panics or outlasts its deadline, so let a dependency's refusal be the task's error.
+//
+// The limit, which [Stats] shows, starts at the core size and grows only while tasks wait. If they wait and none ends,
+// it grows slowly, so tasks that need each other get going. Workers above a lower limit retire after the keep-alive.
+func WithAutoSize() Option {
+	return option(nil, func(c *config) { c.autoSize, c.growFirst = true, true })
+}
+
+// WithShedding refuses a task at once if it would not end before its context's deadline: the task finds the queue full,
+// and the [Policy] answers. Where callers give up without a deadline, the pool learns how long they stay.
+// In lasting overload it also keeps waits to about a third of the time that tasks have.
+//
+// A task that can start now is never shed, nor is one whose context cannot end, and no accepted task is dropped.
+// [Group], [Map], [For], [InvokeAll], [InvokeAny] and [Keyed] get [ErrSaturated] for a task that would miss
+// its deadline. With no deadline they wait for room.
+func WithShedding() Option {
+	return option(nil, func(c *config) { c.sheds = true })
+}
+
+// WithThrottle makes each start wait for one call of wait to return nil. The Wait method of a rate.Limiter fits, and
+// a wait that blocks pauses the pool. Meanwhile tasks stay in the queue, hold no worker and can be cancelled.
+//
+// The pool makes one call at a time, and only while a task is waiting. If that task never starts, the next one has
+// the benefit of the call. The context ends on [Pool.ShutdownNow], or after [Pool.Shutdown] once no task is left, and
+// the pool terminates only when the call has returned. An error or panic goes to the error handler, and the call is
+// made again after a pause that doubles from 10 ms to 5 s.
+func WithThrottle(wait func(context.Context) error) Option {
+	return option(required(wait != nil, "throttle"), func(c *config) { c.throttleWait = wait })
+}
+
 // WithQueue sets the queue in which tasks wait. A queue serves one pool.
 func WithQueue(q Queue) Option {
 	return option(required(q != nil, "queue"), func(c *config) { c.queue = q })

@@ -71,6 +71,24 @@ func NewPriorityQueue(capacity int) Queue {
 	return &builtinQueue{store: backlog.NewPriority(capacity), err: checkCapacity(capacity)}
 }
 
+// NewFairQueue returns a queue that shares the workers' time among tenants, in proportion to their weights. The pool
+// calls tenant once for each task, with the context that it was submitted with, and may do so concurrently. A weight
+// below 1 counts as 1. If tenant panics, the error handler is told and the task belongs to the tenant with no name.
+//
+// A tenant that is alone may use every worker, and one that was idle has banked nothing. Each tenant's tasks start
+// in order of arrival. No tenant may hold more places than are free, so one that floods the queue is refused when it
+// has half of the capacity, and a quiet one still gets in. The capacity may be [Unbounded].
+//
+// Wrapped in a queue of your own, it cannot see how long tasks run, and shares out turns instead.
+// Then tenant is a part of your queue's Offer: it must not block or call the pool, and its panic refuses the task.
+func NewFairQueue(capacity int, tenant func(context.Context) (name string, weight int)) Queue {
+	err := checkCapacity(capacity)
+	if tenant == nil {
+		tenant, err = func(context.Context) (string, int) { return "", 1 }, invalid("tenant function is nil, want one")
+	}
+	return &builtinQueue{store: backlog.NewFair(capacity, tenant), err: err}
+}
+
 // builtinQueue is the public face of a store. A pool goes to the store directly.
 type builtinQueue struct {
 	store backlog.Builtin

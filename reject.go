@@ -7,8 +7,10 @@ import (
 	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/governor"
 	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/shed"
 	"github.com/executor/executor/internal/stack"
 	"github.com/executor/executor/internal/task"
+	"github.com/executor/executor/internal/throttle"
 	"github.com/executor/executor/internal/waitlist"
 )
 
@@ -211,6 +213,25 @@ func runOnSubmitter(p *Pool, t *task.Task) error {
 	return nil
 }
 
+// lockWithTurn takes the lock once there is a turn for t, which its submitter is to run. If it returns an error,
+// the submitter has given up and does not hold the lock.
+func (p *Pool) lockWithTurn(t *task.Task) error {
+	if p.lock(); p.throttle == nil {
+		return nil
+	}
+	asker := &throttle.Asker{Signal: task.NewSignal(), HasTask: true}
+	p.throttle.Ask(asker)
+	p.totals.blocked.Add(1)
+	p.unlock()
+	err := (*host)(p).AwaitRoom(t, task.Wait{Over: asker.Granted, Signal: asker.Signal})
+	p.lock()
+	p.totals.blocked.Add(-1)
+	if p.throttle.Collect(asker); err != nil {
+		p.unlock()
+	}
+	return err
+}
+
 // siteBeneath returns the site of the calling goroutine, which may be that of submitter. That may be nil.
 func (p *Pool) siteBeneath(submitter *task.Task) *task.Site {
 	if submitter != nil && p.hasSites() {
@@ -263,6 +284,15 @@ func (p *Pool) waitForRoomAsHelper(it item, until *task.Task) error {
 	}
 	if err != nil && !task.IsNoRoom(err) {
 		(*host)(p).GaveUp(err)
+	}
+	return err
+}
+
+// unlessDoomedToMiss returns err, the pool's answer to a helper's task. If that task was shed for its deadline,
+// the helper is refused instead of waiting for room. It needs no lock.
+func (p *Pool) unlessDoomedToMiss(t *task.Task, err error) error {
+	if task.IsNoRoom(err) && t.Shed() && t.Order().Deadline != shed.NoDeadline {
+		return p.saturated(t)
 	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/executor/executor/internal/backlog"
+	"github.com/executor/executor/internal/shed"
 	"github.com/executor/executor/internal/task"
 )
 
@@ -181,6 +182,25 @@ func (h *host) AwaitRoom(t *task.Task, w task.Wait) error {
 		return ErrShutdown
 	}
 	return err
+}
+
+func (h *host) Assess(t *task.Task) { h.governor.Assess(t, h.throttle == nil) }
+
+func (h *host) Shed(t *task.Task, turns int) error {
+	p := (*Pool)(h)
+	if !t.Assessed() {
+		return nil
+	}
+	p.lock()
+	defer p.unlock()
+	late := func() bool {
+		startsNow := turns == 0 && p.throttle == nil && p.hasPlaceLocked() && p.backlog.RunnableLen() < p.placesLocked()-p.runningLocked()
+		return t.MarkShed(!startsNow && p.shedsLocked(t, turns))
+	}
+	if p.State() != StateRunning || t.Order().Deadline == shed.NoDeadline || !late() || p.crowdLocked(true) && !late() {
+		return nil
+	}
+	return p.saturated(t)
 }
 
 func (h *host) GaveUp(err error) {

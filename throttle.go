@@ -8,7 +8,6 @@ import (
 	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/crew"
 	"github.com/executor/executor/internal/panics"
-	"github.com/executor/executor/internal/task"
 	"github.com/executor/executor/internal/throttle"
 )
 
@@ -18,17 +17,6 @@ import (
 // it finds a turn too. One goroutine earns the turns, and lives only while there is a place for the task of the next:
 // turns that were earned sooner would be spent in a burst.
 
-// WithThrottle makes each start wait for one call of wait to return nil. The Wait method of a rate.Limiter fits, and
-// a wait that blocks pauses the pool. Meanwhile tasks stay in the queue, hold no worker and can be cancelled.
-//
-// The pool makes one call at a time, and only while a task is waiting. If that task never starts, the next one has
-// the benefit of the call. The context ends on [Pool.ShutdownNow], or after [Pool.Shutdown] once no task is left, and
-// the pool terminates only when the call has returned. An error or panic goes to the error handler, and the call is
-// made again after a pause that doubles from 10 ms to 5 s.
-func WithThrottle(wait func(context.Context) error) Option {
-	return option(required(wait != nil, "throttle"), func(c *config) { c.throttleWait = wait })
-}
-
 // throttling is the state of a pool's throttle. The pool's lock guards it.
 type throttling struct {
 	throttle.Turns
@@ -36,31 +24,6 @@ type throttling struct {
 	callBegan time.Duration
 
 	backoff, retryAt time.Duration // These belong to that goroutine.
-}
-
-// hasPlaceLocked reports whether a worker is idle or would be started, and the limit would let it run a task.
-func (p *Pool) hasPlaceLocked() bool {
-	return p.vacanciesLocked() > 0 && (p.crew.Idle() > 0 || p.lacksWorkersLocked())
-}
-
-// turnsLocked returns how many tasks the throttle would let start, if there is one.
-func (p *Pool) turnsLocked() int {
-	if p.throttle == nil {
-		return maxWorkers
-	}
-	return p.throttle.Unspent()
-}
-
-func (p *Pool) spendTurnLocked(byWorker bool) {
-	if p.throttle != nil {
-		p.throttle.Spend(byWorker)
-	}
-}
-
-func (p *Pool) refundTurnLocked() {
-	if p.throttle != nil {
-		p.throttle.Refund()
-	}
 }
 
 func (p *Pool) throttleGapLocked() time.Duration {
@@ -170,43 +133,4 @@ func (p *Pool) queueThrottledLocked(it item, shed bool) bool {
 	}
 	p.backlog.Put(p.taskOf(it), backlog.Overflow)
 	return true
-}
-
-// lockWithTurn takes the lock once there is a turn for t, which its submitter is to run. If it returns an error,
-// the submitter has given up and does not hold the lock.
-func (p *Pool) lockWithTurn(t *task.Task) error {
-	if p.lock(); p.throttle == nil {
-		return nil
-	}
-	asker := &throttle.Asker{Signal: task.NewSignal(), HasTask: true}
-	p.throttle.Ask(asker)
-	p.totals.blocked.Add(1)
-	p.unlock()
-	err := (*host)(p).AwaitRoom(t, task.Wait{Over: asker.Granted, Signal: asker.Signal})
-	p.lock()
-	p.totals.blocked.Add(-1)
-	if p.throttle.Collect(asker); err != nil {
-		p.unlock()
-	}
-	return err
-}
-
-// hasTurnLocked reports whether the throttle, if there is one, would let the wait run a task. If not, it asks.
-func (l *lending) hasTurnLocked() bool {
-	p := l.pool
-	if p.throttle == nil || p.throttle.Unspent() > 0 && p.startableLocked() == 0 {
-		return true
-	}
-	if l.listening {
-		l.asker = &throttle.Asker{Signal: l.Signal}
-		p.throttle.Ask(l.asker)
-	}
-	return false
-}
-
-func (l *lending) stopAskingLocked() {
-	if l.asker != nil {
-		l.pool.throttle.Collect(l.asker)
-		l.asker = nil
-	}
 }

@@ -17,7 +17,7 @@ var poolFaults = []fault{
 	{"park/look-before-publish", "ctl.go", hostile("TestTaskArrivesAsWorkersParkOrRetire"),
 		"for p.publishLocked(); p.balanceLocked(); {\n\t\tp.publishLocked()\n\t}", "for p.balanceLocked() {}\np.publishLocked()"},
 	{"park/idle-worker-not-published", "ctl.go", hostile("TestTaskArrivesAsWorkersParkOrRetire"),
-		"if p.mayNudgeLocked() || ", "if "},
+		"if p.mayNudgeLocked() && p.mayStartLocked(0) || ", "if "},
 	{"park/no-worker-started-for-backlog", "ctl.go", library("TestHigherCoreStartsWorkersForTheBacklog"),
 		"p.backlog.RunnableLen() > idle()+p.crew.NotSetUp()", "p.ctl.workers() == 0"},
 	{"park/settle-before-available", "worker.go", hostile("TestNothingIsRejectedBelowMaxPlusCapacity"),
