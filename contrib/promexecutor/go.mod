@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/client_model v0.6.3
-	github.com/executor/executor v0.0.0-20270104152250-b5876fbb4592
+	github.com/executor/executor v0.0.0-20270104191321-40267f5bd85c
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 )
