@@ -24,7 +24,7 @@ func (s *score) misses() (missed []string) {
 	check(s.goodput >= 0.8, "goodput %.1f%%", 100*s.goodput)
 	check(s.crowding <= 1.5 || s.behaviour == unlimited, "%.2f times the knee", s.crowding)
 	check(s.timedOut <= 0.1 || !s.mayBeRefused(), "%.1f%% timed out", 100*s.timedOut)
-	check(s.result.refused < 0.02 || s.event != within, "%.1f%% refused", 100*s.result.refused)
+	check(s.refused < 0.02 || s.event != within, "%.1f%% refused", 100*s.refused)
 	return missed
 }
 
@@ -33,7 +33,7 @@ func (s *scenario) mayBeRefused() bool { return !s.hangUp || s.fanOut == 1 }
 
 func (s *score) String() string {
 	return fmt.Sprintf("goodput %3.0f%%, refused %4.1f%%, timed out %4.1f%%, %.2f knees | %v | %s",
-		100*s.goodput, 100*s.result.refused, 100*s.timedOut, s.crowding, &s.scenario, strings.Join(s.misses(), "; "))
+		100*s.goodput, 100*s.refused, 100*s.timedOut, s.crowding, &s.scenario, strings.Join(s.misses(), "; "))
 }
 
 // A goodput below this counts as this, or one collapse would make a geometric mean 0.
