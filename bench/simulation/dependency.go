@@ -37,7 +37,7 @@ type call struct {
 
 func newDependency(s *scenario) *dependency {
 	d := &dependency{scenario: s, phase: s.phase(0), at: time.Now()}
-	d.timer = time.AfterFunc(0, func() { d.change(func() {}) })
+	d.timer = time.AfterFunc(s.length, func() { d.change(func() {}) }) // The first change sets it anew.
 	return d
 }
 
