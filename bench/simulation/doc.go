@@ -2,7 +2,7 @@
 // and counts the requests that are answered in time. That clock needs a test, so the commands are those of go test:
 //
 //	go test -C bench/simulation                                   # a slice, held to the targets
-//	go test -C bench/simulation -timeout 0 -report 5000-5099      # every contender on those seeds, as Markdown
+//	go test -C bench/simulation -timeout 0 -report 5000-5199      # every contender on those seeds, as Markdown
 //	go test -C bench/simulation -report 1-200 -only Adaptive -each # one line for each scenario
 //	go test -C bench/simulation -report 17-17 -only Adaptive -trace # the limit over time
 //	go test -C bench/simulation -chart ../../docs/overload.svg
