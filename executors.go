@@ -32,7 +32,7 @@ func New(coreSize, maxSize int, opts ...Option) (*Pool, error) {
 // refuses those that would end too late. It is New(1, 10_000, [WithAutoSize](), [WithShedding]()) with a queue of 65,536.
 func NewAdaptive(opts ...Option) (*Pool, error) {
 	adaptive := []Option{WithAutoSize(), WithShedding()}
-	return newPool(preset{core: 1, max: adaptiveMaxSize, capacity: adaptiveCapacity, options: adaptive}, opts)
+	return newPool(preset{core: 1, max: adaptiveMaxSize, capacity: adaptiveCapacity}, slices.Concat(opts, adaptive))
 }
 
 // NewFixed returns a pool of n workers whose queue refuses only at 1<<24 tasks.
@@ -58,7 +58,6 @@ func newDelayingPool(n int, opts []Option) (*Pool, error) {
 type preset struct {
 	core, max, capacity int
 	single, scheduled   bool
-	options             []Option
 }
 
 func newPool(from preset, opts []Option) (*Pool, error) {
@@ -66,7 +65,7 @@ func newPool(from preset, opts []Option) (*Pool, error) {
 		return nil, err
 	}
 	p := &Pool{config: config{single: from.single, firstKeepAlive: defaultKeepAlive}}
-	for i, opt := range slices.Concat(opts, from.options) {
+	for i, opt := range opts {
 		if opt == nil {
 			return nil, invalid("option %d is nil, want the result of a With function", i)
 		}

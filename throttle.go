@@ -84,18 +84,16 @@ func (p *Pool) earnTurns(ctx context.Context, seat *crew.Seat) {
 		case <-ctx.Done():
 		}
 	}
-	for earned := false; ; earned = true {
+	wanted := func() bool {
 		p.lock()
-		if earned {
-			th.Earn(p.readClockLocked() - th.callBegan)
-			th.callBegan = p.lastRead
-			p.unlock() // This may put the turn to use.
-			p.lock()
-		}
-		wanted := p.wantsTurnLocked() && ctx.Err() == nil
-		if p.unlock(); !wanted || !p.callThrottle(ctx) {
-			return
-		}
+		defer p.unlock()
+		return p.wantsTurnLocked() && ctx.Err() == nil
+	}
+	for wanted() && p.callThrottle(ctx) {
+		p.lock()
+		th.Earn(p.readClockLocked() - th.callBegan)
+		th.callBegan = p.lastRead
+		p.unlock() // This may put the turn to use.
 	}
 }
 

@@ -96,7 +96,7 @@ type Stint struct {
 type ending struct {
 	dropped  bool
 	outcome  sizing.Outcome
-	open     bool // This says that its caller could leave, and had no deadline. Only then are the rest set.
+	mayLeave bool // This says that its caller could leave, and had no deadline. Only then are the rest set.
 	since    time.Duration
 	outlived bool // This says that its context had ended.
 	caller   uintptr
@@ -137,7 +137,7 @@ func (s *Stint) Note(t *task.Task) {
 		s.last.outcome = sizing.CutShort // A function with no result has no other way to say so.
 	}
 	if order := t.Order(); order.Deadline == shed.NoDeadline {
-		s.last.open, s.last.since, s.last.outlived, s.last.caller = true, order.Since, outlived, t.Caller()
+		s.last.mayLeave, s.last.since, s.last.outlived, s.last.caller = true, order.Since, outlived, t.Caller()
 	}
 }
 
@@ -150,7 +150,7 @@ func (g *Governor) MayExtend(s *Stint) bool {
 }
 
 // Extend adds a task to the stint. It needs no lock.
-func (s *Stint) Extend() { s.tasks, s.last.open = s.tasks+1, false }
+func (s *Stint) Extend() { s.tasks, s.last.mayLeave = s.tasks+1, false }
 
 // End closes a stint if it is open, while the given number of tasks run at once.
 // It reports whether the last task was dropped instead of started.
@@ -171,7 +171,7 @@ func (g *Governor) End(s *Stint, now time.Duration, places int) (dropped bool) {
 		g.fair.Tenants.End(s.tenant, each, now)
 		s.tenant = nil
 	}
-	if s.last.open {
+	if s.last.mayLeave {
 		g.learnPatience(s, now)
 	}
 	if s.place != Outside && tasks > 0 {
