@@ -18,8 +18,8 @@ import (
 
 // runInFreePlace runs t on the calling goroutine, and reports whether it could.
 func (p *Pool) runInFreePlace(t *task.Task) bool {
-	// When another pool stops t's submitter, only a wait would hear of it.
-	if parent := t.Parent(); p.hasSites() || p.throttle != nil || parent != nil && parent.Owner() != &p.tasks || t.Doom() != nil {
+	// When t's submitter runs out of time, or another pool stops it, only a wait would hear of that.
+	if parent := t.Parent(); p.hasSites() || p.throttle != nil || parent != nil && (parent.Timed() || parent.Owner() != &p.tasks) || t.Doom() != nil {
 		return false
 	}
 	if p.ctl.workers() > maxInlineDepth && stack.Deep() { // Each call within another needs a place of its own.
@@ -96,7 +96,7 @@ func (p *Pool) returnPlace(m *crew.Member, t *task.Task, used *crew.Permit) {
 // wantsIdleWorkerLocked reports whether balancing would have a use for one, other than a task that is waiting.
 // A governor has one too, unless tasks are brief: it cannot time those that run on a permit.
 func (p *Pool) wantsIdleWorkerLocked() bool {
-	return p.State() != StateRunning || p.life.quiet != nil || p.blocked.Len()+p.loans.recalled.Len() > 0 ||
+	return p.State() != StateRunning || p.life.quiet != nil || p.wantsPlaceLocked() ||
 		p.ctl.workers() > p.max || p.keepAlive == 0 && p.mayRetireLocked() ||
 		p.governor != nil && (!p.governor.Brief() || p.vacanciesLocked() < 0)
 }

@@ -188,6 +188,11 @@ func (p *Pool) balanceLocked() bool {
 	case p.loans.recalled.Len() > 0 && p.ctl.workers()-idle() < p.open:
 		p.loans.recalled.Front().takeOverLocked()
 	case p.serveBlockedLocked():
+	case len(p.onFreeWorker) > 0 && p.startsNowLocked():
+		for _, tell := range p.onFreeWorker {
+			go tell() // A gate's lock comes before the pool's.
+		}
+		p.onFreeWorker = nil
 	case p.permits.Any() && p.hasWaitingLocked():
 		p.revokePermitsLocked()
 	case p.governor != nil && (p.crowdLocked(false) || p.throttle != nil && p.balanceThrottleLocked()):
@@ -240,6 +245,20 @@ func (p *Pool) vacanciesLocked() int { return p.open - p.runningLocked() }
 // hasPlaceLocked reports whether a worker is idle or would be started, and the limit would let it run a task.
 func (p *Pool) hasPlaceLocked() bool {
 	return p.vacanciesLocked() > 0 && (p.crew.Idle() > 0 || p.lacksWorkersLocked())
+}
+
+// startsNowLocked reports whether one more task would wait for no other to end, and no other waits for the throttle.
+func (p *Pool) startsNowLocked() bool {
+	waiting := p.backlog.RunnableLen()
+	if p.throttle == nil && p.hasPlaceLocked() {
+		return waiting < p.placesLocked()-p.runningLocked()
+	}
+	return waiting == 0 && (p.hasPlaceLocked() || p.backlog.Store.Capacity() == 0 && p.ctl.workers() < p.open)
+}
+
+// wantsPlaceLocked reports whether somebody other than a task in the backlog is waiting for a worker to come free.
+func (p *Pool) wantsPlaceLocked() bool {
+	return p.blocked.Len()+p.loans.recalled.Len()+len(p.onFreeWorker) > 0
 }
 
 // turnsLocked returns how many tasks the throttle would let start, if there is one.
@@ -393,13 +412,16 @@ func (p *Pool) watchWaiting() {
 
 // promoteLocked lets workers have some of the tasks that are due, and reports whether there were any.
 // It holds the lock for microseconds however many are due, and sets the alarm for the rest.
-func (p *Pool) promoteLocked() bool {
+func (p *Pool) promoteLocked() bool { return p.promoteByLocked(p.placeOrOverflowLocked) }
+
+// promoteByLocked is promoteLocked with the way in for further attempts. With nil, it leaves those to the alarm.
+func (p *Pool) promoteByLocked(readmit func(*task.Task)) bool {
 	const batch = 256
 	if p.backlog.Len(backlog.Delayed) == 0 {
 		return false
 	}
 	roomToSpare := p.policy == nil && p.backlog.Store.Capacity() >= fixedCapacity
-	promoted := p.backlog.Promote(p.readClockLocked(), batch, roomToSpare)
+	promoted := p.backlog.Promote(p.readClockLocked(), batch, roomToSpare, readmit)
 	if p.backlog.Len(backlog.Delayed) > 0 {
 		p.clock.Set(p.backlog.NextDue())
 	}

@@ -97,7 +97,7 @@ func (p *Pool) init(store backlog.Store) {
 	p.life = lifecycle{closing: make(chan struct{}), stopping: make(chan struct{}), terminated: make(chan struct{})}
 	p.keepAlive, p.clock = p.firstKeepAlive, alarm.New(p.ring)
 	p.signals.Store(lockBeforeOffer | balanceAfterOffer)
-	p.tasks.Init((*host)(p), catcher)
+	p.tasks.Init((*host)(p), catcher, ErrShutdown)
 	p.crew.Init(&p.clock)
 	p.permits.Init(&p.clock)
 	p.blocked.Init((*host)(p), &p.totals.blocked)

@@ -12,7 +12,7 @@ import (
 	"github.com/executor/executor/internal/task"
 )
 
-// A Future is the result of a task from [Submit] or [SubmitAfter]. It always settles: with what the
+// A Future is the result of a task from [Submit], [SubmitAfter] or [SubmitKeyed]. It always settles: with what the
 // function returned, with a [*PanicError] or [ErrGoexit], or with the reason why it never ran
 // (its context's error, [ErrDiscarded], [ErrStopped]). From then on it holds that result and nothing else.
 // Its methods are safe for concurrent use.
@@ -25,55 +25,81 @@ type Future[T any] struct {
 // settledTask stands for the task of a future that has let go of its own.
 var settledTask = task.NewSettled()
 
-// A futureTask and its future let go of each other at the end, so that a future that is kept holds no context,
-// and a context that is kept holds no result.
-type futureTask[T any] struct {
-	task.Task
+// A promise is the part of a task that settles a future. The two let go of each other at the end, so that a future
+// that is kept holds no context, and a context that is kept holds no result.
+type promise[T any] struct {
 	fn     func(context.Context) (T, error)
 	future *Future[T]
+}
+
+type futureTask[T any] struct {
+	task.Task
+	promise[T]
+}
+
+func newFutureTask[T any](fn func(context.Context) (T, error)) futureTask[T] {
+	return futureTask[T]{promise: promise[T]{fn: fn}}
 }
 
 // Submit is [Pool.ExecuteContext] for a function with a result. If it returns an error, fn never runs
 // and there is no future.
 func Submit[T any](ctx context.Context, p *Pool, fn func(context.Context) (T, error), opts ...TaskOption) (*Future[T], error) {
-	if err := p.check(ctx, fn != nil); err != nil {
+	if err := p.check(ctx, fn != nil, opts...); err != nil {
 		return nil, err
 	}
 	f := new(Future[T])
-	if err := p.submit(newTask(ctx, p, task.Plain, futureTask[T]{fn: fn}, opts).settling(f)); err != nil {
+	if err := p.submit(newTask(ctx, p, task.Plain, newFutureTask(fn), opts).settling(f)); err != nil {
 		return nil, err
 	}
 	return f, nil
 }
 
 // settling makes f the future of t.
-func (t *futureTask[T]) settling(f *Future[T]) *task.Task {
-	t.future = f
-	f.task.Store(&t.Task)
-	return &t.Task
-}
+func (t *futureTask[T]) settling(f *Future[T]) *task.Task { return t.bind(&t.Task, f) }
 
-func (t *futureTask[T]) Call(ctx context.Context) (err error) {
-	t.future.value, err = t.fn(ctx)
-	return err
-}
-
-func (t *futureTask[T]) OnEnd(_ task.Outcome, err error) { t.fn, t.future.err = nil, err }
-
-func (t *futureTask[T]) OnSettled() {
-	t.future.task.Store(settledTask)
-	t.future = nil
-}
+func (t *futureTask[T]) OnSettled() { t.letGo() }
 
 func (t *futureTask[T]) OnDetach(mayStayOpen bool) func(context.Context) error {
 	if mayStayOpen {
 		return nil
 	}
-	fn := t.fn
+	return t.withoutResult()
+}
+
+func (p *promise[T]) bind(t *task.Task, f *Future[T]) *task.Task {
+	p.future = f
+	f.task.Store(t)
+	return t
+}
+
+func (p *promise[T]) Call(ctx context.Context) (err error) {
+	p.future.value, err = p.fn(ctx)
+	return err
+}
+
+func (p *promise[T]) OnEnd(how task.Outcome, err error) {
+	p.fn, p.future.value, p.future.err = nil, ifRan(how, p.future.value), err
+}
+
+func (p *promise[T]) letGo() {
+	p.future.task.Store(settledTask)
+	p.future = nil
+}
+
+func (p *promise[T]) withoutResult() func(context.Context) error {
+	fn := p.fn
 	return func(ctx context.Context) error {
 		_, err := fn(ctx)
 		return err
 	}
+}
+
+// ifRan leaves out the value of an earlier attempt, if the last did not return.
+func ifRan[T any](how task.Outcome, value T) (last T) {
+	if how == task.Ran {
+		return value
+	}
+	return last
 }
 
 // Get waits for the result. If ctx ends first it returns ctx's error and leaves the task alone;
@@ -116,6 +142,7 @@ func (f *Future[T]) Done() <-chan struct{} {
 // Cancel reports whether this call kept the task from starting. If so, the future has settled with
 // [context.Canceled] and its place in the queue is free. If a worker has the task already, Cancel ends the task's
 // context and cancels the work that the task has submitted with it. The future then gets whatever the task returns.
+// Either way a task with [Retry] gets no further attempt, and between two attempts it counts as not started.
 func (f *Future[T]) Cancel() bool { return f != nil && f.task.Load() != nil && f.task.Load().Cancel() }
 
 // Call is [Submit] and [Future.Get] in one: the pool as a limit around a function. It returns only once fn has returned
@@ -127,11 +154,14 @@ func (f *Future[T]) Cancel() bool { return f != nil && f.task.Load() != nil && f
 // A task of the same pool should pass its own context, as for Get, and can then use Call during shutdown too.
 func Call[T any](ctx context.Context, p *Pool, fn func(context.Context) (T, error), opts ...TaskOption) (T, error) {
 	var value T
-	err := p.check(ctx, fn != nil)
+	err := p.check(ctx, fn != nil, opts...)
 	if err == nil {
 		t := newTask(ctx, p, task.Subtask, callTask[T]{fn: fn}, opts)
-		p.call(&t.Task)
+		reason := p.call(&t.Task)
 		value, err, t.value, t.err = t.value, t.err, value, nil // Somebody may keep the task's context.
+		if reason != nil && is(err, context.Canceled) {         // The caller's Timeout reaches fn as a cancellation.
+			err = reason
+		}
 	}
 	return value, err
 }
@@ -148,7 +178,9 @@ func (t *callTask[T]) Call(ctx context.Context) (err error) {
 	return err
 }
 
-func (t *callTask[T]) OnEnd(_ task.Outcome, err error) { t.fn, t.err = nil, err }
+func (t *callTask[T]) OnEnd(how task.Outcome, err error) {
+	t.fn, t.value, t.err = nil, ifRan(how, t.value), err
+}
 
 // OnDetach gives nobody the function once its caller has gone on.
 func (t *callTask[T]) OnDetach(mayStayOpen bool) func(context.Context) error {
@@ -171,7 +203,7 @@ func InvokeAll[T any](ctx context.Context, p *Pool, fns ...func(context.Context)
 	futures, tasks := make([]*Future[T], len(fns)), make([]*task.Task, len(fns))
 	for i, fn := range fns {
 		futures[i] = new(Future[T])
-		tasks[i] = newTask(ctx, p, task.Subtask, futureTask[T]{fn: fn}, nil).settling(futures[i])
+		tasks[i] = newTask(ctx, p, task.Subtask, newFutureTask(fn), nil).settling(futures[i])
 	}
 	return futures, invoke(ctx, p, tasks)
 }
@@ -189,7 +221,7 @@ func InvokeAny[T any](ctx context.Context, p *Pool, fns ...func(context.Context)
 	}
 	r, futures := &race[T]{tasks: make([]*task.Task, len(fns))}, make([]Future[T], len(fns))
 	for i, fn := range fns {
-		r.tasks[i] = newTask(ctx, p, task.Subtask, racer[T]{futureTask[T]{fn: fn}, r}, nil).settling(&futures[i])
+		r.tasks[i] = newTask(ctx, p, task.Subtask, racer[T]{newFutureTask(fn), r}, nil).settling(&futures[i])
 	}
 	err := invoke(ctx, p, r.tasks)
 	if winner := r.winner.Load(); winner != nil {
@@ -294,9 +326,13 @@ func asCompleted[T any](ctx context.Context, futures []*Future[T], yield func(*F
 	}
 	news := &completions[T]{signal: task.NewSignal()}
 	pending := make(map[*Future[T]]*completion[T], len(futures))
+	lines := map[task.Line]*task.Subscription{}
 	defer func() {
 		for _, c := range pending {
 			c.subscription.Cancel()
+		}
+		for _, subscription := range lines {
+			subscription.Cancel()
 		}
 	}()
 	var sample *task.Task // This is of the caller's own pool, if any is.
@@ -309,6 +345,12 @@ func asCompleted[T any](ctx context.Context, futures []*Future[T], yield func(*F
 			c := &completion[T]{news: news, future: f}
 			pending[f], c.subscription = c, t.Listen(c)
 			c.Notify(t)
+		}
+		if line := t.LineFor(ctx); line != nil && lines[line] == nil {
+			lines[line] = line.Runnable().Listen(news)
+			for _, ahead := range slices.Collect(line.Unstarted) {
+				news.Notify(ahead)
+			}
 		}
 		if !t.Settled() && (sample == nil || t.Owner().Running(ctx) != nil) {
 			sample = t
@@ -348,14 +390,24 @@ type completion[T any] struct {
 
 func (c *completion[T]) Notify(t *task.Task) {
 	news := c.news
+	if !t.Settled() {
+		news.Notify(t)
+		return
+	}
 	news.mu.Lock()
 	defer news.mu.Unlock()
-	if t.Settled() {
-		news.settled = append(news.settled, c.future)
-	} else if t.Unstarted() {
-		news.unstarted = append(news.unstarted, t)
-	}
+	news.settled = append(news.settled, c.future)
 	news.signal.Notify(t)
+}
+
+// Notify hears of a task that the loop may have to run.
+func (c *completions[T]) Notify(t *task.Task) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if t.Startable() != nil {
+		c.unstarted = append(c.unstarted, t)
+	}
+	c.signal.Notify(t)
 }
 
 func (c *completions[T]) any() bool {

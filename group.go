@@ -15,7 +15,7 @@ import (
 // and any members that are added later. It is safe for concurrent use.
 type Group struct {
 	pool *Pool
-	gate gate.Gate[struct{}]
+	gate gate.Gate[struct{}] // Its OnAbort ends the context from NewGroupContext.
 }
 
 type member struct {
@@ -32,6 +32,19 @@ func NewGroup(p *Pool) *Group {
 		g.gate.InitSingle((*host)(p))
 	}
 	return g
+}
+
+// NewGroupContext is [NewGroup] with a context derived from ctx, like errgroup's WithContext. That context ends when
+// the group fails, with the error as its cause, or when Wait returns. A loop that feeds the group should watch it.
+func NewGroupContext(ctx context.Context, p *Pool) (*Group, context.Context) {
+	g, err := NewGroup(p), p.check(ctx, true)
+	if ctx == nil {
+		ctx = context.Background()
+	}
+	if ctx, g.gate.OnAbort = context.WithCancelCause(ctx); err != nil {
+		g.gate.Abort(err)
+	}
+	return g, ctx
 }
 
 // SetLimit caps the members that run at once, without tying up workers. Negative means no cap; 0 fails
@@ -51,11 +64,25 @@ func (g *Group) SetLimit(n int) {
 // shutdown too. Given the context of a running member, or of a running task that descends from one,
 // Go never waits, so members can add members.
 func (g *Group) Go(ctx context.Context, fn func(context.Context) error, opts ...TaskOption) {
-	if err := g.pool.check(ctx, fn != nil); err != nil {
-		g.gate.Abort(err)
-		return
+	if m := g.newMember(ctx, fn, opts); m != nil {
+		g.add(m)
 	}
-	g.add(newTask(ctx, g.pool, task.Subtask, member{fn: fn}, opts))
+}
+
+// TryGo is [Group.Go] that never waits, and reports whether it has added the member. At the limit, or if the pool
+// has no room, it returns false and the group goes on. It also returns false if the group has failed, or fails now.
+func (g *Group) TryGo(ctx context.Context, fn func(context.Context) error, opts ...TaskOption) bool {
+	m := g.newMember(ctx, fn, opts)
+	return m != nil && g.gate.TrySubmit(&m.Ticket, struct{}{}) == nil
+}
+
+// newMember fails the group and returns nil if the arguments make no sense.
+func (g *Group) newMember(ctx context.Context, fn func(context.Context) error, opts []TaskOption) *member {
+	if err := g.pool.check(ctx, fn != nil, opts...); err != nil {
+		g.gate.Abort(err)
+		return nil
+	}
+	return newTask(ctx, g.pool, task.Subtask, member{fn: fn}, opts)
 }
 
 func (g *Group) add(m *member) {
@@ -69,11 +96,11 @@ func (m *member) OnEnd(how task.Outcome, err error) {
 	defer m.Exit() // This comes last, so that a failure lets no other member through.
 	m.fn = nil
 	//nolint:errorlint // Unwrapping a task's error is user code.
-	if how == task.Ran && err == context.Canceled && errors.Is(context.Cause(m.Context()), ErrStopped) {
+	if how == task.Ran && err == context.Canceled && errors.Is(context.Cause(m.Latest().Context()), ErrStopped) {
 		// This races with the members that ShutdownNow hands back. The group's error is the same whichever wins.
 		err = errStoppedWhileRunning
 	}
-	if err != nil {
+	if err != nil && !task.IsNoRoom(err) {
 		m.Gate().Abort(err)
 	}
 }
@@ -94,7 +121,11 @@ func (g *Group) Wait(ctx context.Context) error {
 		g.gate.Abort(err)
 		g.join(ctx)
 	}
-	return g.gate.Failure()
+	err := g.gate.Failure()
+	if g.gate.OnAbort != nil {
+		g.gate.OnAbort(err)
+	}
+	return err
 }
 
 // join waits for the members that are left, whatever becomes of ctx.

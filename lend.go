@@ -215,7 +215,7 @@ func (l *lending) dispatchAndFindLocked() *task.Task {
 		return nil
 	}
 	for t := range l.Wanted {
-		if t.Owner() != &p.tasks || !t.Unstarted() {
+		if t = t.Latest(); t.Owner() != &p.tasks || !t.Unstarted() {
 			continue
 		}
 		l.wantsDelayed = l.wantsDelayed || t.Place == backlog.Delayed

@@ -25,9 +25,10 @@ type lifecycle struct {
 // go on. It then waits as [Pool.AwaitTermination] does. The context limits the wait, not the work:
 // pass one that has ended to begin a shutdown without waiting.
 //
-// A running task can finish its job: with its own context it may still use [Call], [For], [Group], [Map], [InvokeAll]
-// and [InvokeAny]. Its other submissions are refused, so where tasks submit tasks, call [Pool.WaitIdle] first.
+// A running task can finish its job: with its own context it may still use [Call], [For], [Group], [Map], [InvokeAll],
+// [InvokeAny] and package stream. Its other submissions are refused, so where tasks submit tasks, call [Pool.WaitIdle] first.
 // Accepted tasks include one-shot ones that are not yet due; see [WithCancelDelayedOnShutdown].
+// A task with [Retry] gets no further attempt, and its last error stands.
 func (p *Pool) Shutdown(ctx context.Context) error {
 	if ctx == nil {
 		return errNilContext
@@ -45,7 +46,8 @@ func (p *Pool) Shutdown(ctx context.Context) error {
 func (p *Pool) takeEndedByShutdownLocked() (ended []item) {
 	now := p.readClockLocked()
 	for t := range p.backlog.Beside() {
-		if t.Kind() == task.Periodic || p.cancelDelayed && t.Place == backlog.Delayed && t.Order().Since > now {
+		early := t.Place == backlog.Delayed && t.Order().Since > now
+		if t.Kind() == task.Periodic || early && (p.cancelDelayed || t.Kind() == task.Retried) {
 			ended = append(ended, item{Task: t})
 		}
 	}
@@ -138,8 +140,9 @@ func (p *Pool) AwaitTermination(ctx context.Context) error {
 	return task.Receive(ctx, p.life.terminated)
 }
 
-// WaitIdle returns nil once no task is running or waiting. That includes tasks submitted by tasks,
-// and excludes those not yet due. The pool stays open. It treats ctx as [Pool.AwaitTermination] does.
+// WaitIdle returns nil once no task is running or waiting. That includes tasks submitted by tasks and those that
+// wait for a [Retry], and excludes scheduled ones that are not yet due.
+// The pool stays open. It treats ctx as [Pool.AwaitTermination] does.
 func (p *Pool) WaitIdle(ctx context.Context) error {
 	if err := p.checkWait(ctx); err != nil {
 		return err
@@ -165,7 +168,7 @@ func (p *Pool) checkWait(ctx context.Context) error {
 
 // reportQuietLocked lets WaitIdle return if it may. No task can start, unless one has just fallen due.
 func (p *Pool) reportQuietLocked() bool {
-	if p.life.quiet == nil || p.crew.Count(crew.Busy) > 0 || p.guests > 0 || !p.backlog.Idle() {
+	if p.life.quiet == nil || p.crew.Count(crew.Busy) > 0 || p.guests > 0 || !p.backlog.Idle() || p.backlog.Paused() {
 		return false
 	}
 	if p.promoteLocked(); p.backlog.Idle() && !p.backlog.Overdue(p.lastRead) {

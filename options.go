@@ -3,6 +3,8 @@ package executor
 import (
 	"context"
 	"time"
+
+	"github.com/executor/executor/internal/task"
 )
 
 // An Option sets up a pool. Unless it says otherwise, a later one replaces an earlier one of its kind.
@@ -148,21 +150,73 @@ func WithCancelDelayedOnShutdown() Option {
 	return option(nil, func(c *config) { c.cancelDelayed = true })
 }
 
-// A TaskOption says something about one task. The zero value says nothing.
+// A TaskOption says something about one task. The zero value says nothing, and a later one replaces an earlier one of its kind.
 type TaskOption struct {
-	priority    int
-	hasPriority bool
+	kind     taskOptionKind
+	priority int
+	timeout  time.Duration
+	retry    *func(int, error) (time.Duration, bool) // The pointer keeps the type comparable.
 }
+
+type taskOptionKind uint8
+
+const (
+	priorityOption taskOptionKind = iota + 1
+	timeoutOption
+	retryOption
+)
 
 // Priority sets a task's priority. In a priority queue higher runs first; the default is 0.
 // The other built-in queues ignore it.
-func Priority(n int) TaskOption { return TaskOption{priority: n, hasPriority: true} }
+func Priority(n int) TaskOption { return TaskOption{kind: priorityOption, priority: n} }
 
-func priorityOf(opts []TaskOption) (priority int) {
+// Timeout ends a task's context, with [context.DeadlineExceeded], once the task has run for d. The time that it waits
+// for a worker does not count, and each attempt or run of a job gets d afresh. A submission with a d of 0 or less
+// gets [ErrInvalid].
+//
+// Work that the task submits does not inherit the limit, and goes on after it. But a call that waits with the task's
+// context gives up then, and [Call], [Group.Wait] and the other helpers cancel what they were waiting for.
+func Timeout(d time.Duration) TaskOption { return TaskOption{kind: timeoutOption, timeout: d} }
+
+// Retry runs a task again after it has returned an error. The function next gets the number of attempts so far, from 1,
+// and the error. It says whether to try again and after what pause. It is called on the task's goroutine, so one
+// that several tasks share must be safe for concurrent use. A task that panics, or has no error to return, is never retried.
+//
+// The pause holds no worker, but the task keeps its key in a [Keyed] and its place under a [Group]'s limit. Afterwards
+// it waits its turn like a new task, and is never refused. If its context ends or it is cancelled meanwhile, it ends at
+// once with that error. At [Pool.Shutdown] it ends with the error of its last attempt.
+//
+// A future, group or job sees only the last attempt. [Hooks] and [Stats] see each attempt as a task.
+func Retry(next func(attempt int, err error) (pause time.Duration, again bool)) TaskOption {
+	return TaskOption{kind: retryOption, retry: &next}
+}
+
+func checkTaskOptions(opts []TaskOption) error {
 	for _, opt := range opts {
-		if opt.hasPriority {
-			priority = opt.priority
+		switch {
+		case opt.kind == timeoutOption && opt.timeout <= 0:
+			return invalid("timeout is %v, want more than 0", opt.timeout)
+		case opt.kind == retryOption && *opt.retry == nil:
+			return required(false, "retry function")
 		}
 	}
-	return priority
+	return nil
+}
+
+// orderOf returns what the options say about one task.
+func orderOf(opts []TaskOption) (order task.Order) {
+	for _, opt := range opts {
+		if order.Terms == nil && opt.kind >= timeoutOption {
+			order.Terms = new(task.Terms)
+		}
+		switch opt.kind {
+		case priorityOption:
+			order.Priority = opt.priority
+		case timeoutOption:
+			order.Terms.Timeout = opt.timeout
+		case retryOption:
+			order.Terms.Retry = *opt.retry
+		}
+	}
+	return order
 }

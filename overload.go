@@ -70,7 +70,7 @@ func (p *Pool) closeStintLocked(s *governor.Stint) {
 // While that lasts the alarm is set, since a pool in which no task ends has no other occasion to grow.
 func (p *Pool) crowdLocked(refusing bool) bool {
 	sizer := p.governor.Sizer()
-	if sizer == nil || p.vacanciesLocked() > 0 || !refusing && p.blocked.Len()+p.loans.recalled.Len() == 0 && !p.hasWaitingLocked() {
+	if sizer == nil || p.vacanciesLocked() > 0 || !refusing && !p.wantsPlaceLocked() && !p.hasWaitingLocked() {
 		return false
 	}
 	if refusing {

@@ -39,19 +39,20 @@ type Pool struct {
 	patrol  patrol
 	permits crew.Permits
 
-	mu        sync.Mutex
-	core, max int
-	open      int // This is how many tasks may run now: the limit, less any places that it keeps closed for a moment.
-	keepAlive time.Duration
-	crew      crew.Crew
-	seats     list.List[crew.Seat] // These are the goroutines that can be running a task.
-	guests    int                  // These are the owners of a task that are not workers.
-	blocked   waitlist.List[blockedItem]
-	loans     loans
-	setups    setups
-	clock     alarm.Clock
-	lastRead  time.Duration // This is the latest time that was read under the lock.
-	totals    totals
+	mu           sync.Mutex
+	core, max    int
+	open         int // This is how many tasks may run now: the limit, less any places that it keeps closed for a moment.
+	keepAlive    time.Duration
+	crew         crew.Crew
+	seats        list.List[crew.Seat] // These are the goroutines that can be running a task.
+	guests       int                  // These are the owners of a task that are not workers.
+	blocked      waitlist.List[blockedItem]
+	onFreeWorker []func() // Each of these is called once, when a task could start at once.
+	loans        loans
+	setups       setups
+	clock        alarm.Clock
+	lastRead     time.Duration // This is the latest time that was read under the lock.
+	totals       totals
 }
 
 type item = backlog.Item
@@ -67,11 +68,11 @@ func (p *Pool) Name() string { return p.name }
 func (p *Pool) Execute(fn func(), opts ...TaskOption) error {
 	it := item{Func: fn}
 	if p == nil || !p.bare || fn == nil || len(opts) > 0 {
-		if err := p.check(context.Background(), fn != nil); err != nil {
+		if err := p.check(context.Background(), fn != nil, opts...); err != nil {
 			return err
 		}
 		// A cell of the first-in, first-out queue has no room for a priority.
-		if it.Priority = priorityOf(opts); !p.bare || it.Priority != 0 && p.backlog.HasFastPath() {
+		if it.Priority = orderOf(opts).Priority; !p.bare || it.Priority != 0 && p.backlog.HasFastPath() {
 			return p.submit(p.taskOf(it))
 		}
 	}
@@ -89,7 +90,7 @@ func (p *Pool) Execute(fn func(), opts ...TaskOption) error {
 // The task's context has ctx's values and deadline. It ends with ctx, on [Pool.ShutdownNow], and when
 // fn returns. Work that fn submits with it goes on after fn returns, and still ends with ctx.
 func (p *Pool) ExecuteContext(ctx context.Context, fn func(context.Context), opts ...TaskOption) error {
-	if err := p.check(ctx, fn != nil); err != nil {
+	if err := p.check(ctx, fn != nil, opts...); err != nil {
 		return err
 	}
 	return p.submit(&newTask(ctx, p, task.Plain, contextTask{fn: fn}, opts).Task)

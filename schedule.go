@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -47,12 +48,12 @@ func (s *ScheduledPool) pool() *Pool {
 }
 
 // SubmitAfter is [Submit] for a task that starts no earlier than delay from now.
-func SubmitAfter[T any](ctx context.Context, s *ScheduledPool, delay time.Duration, fn func(context.Context) (T, error)) (*Future[T], error) {
-	if err := s.pool().check(ctx, fn != nil); err != nil {
+func SubmitAfter[T any](ctx context.Context, s *ScheduledPool, delay time.Duration, fn func(context.Context) (T, error), opts ...TaskOption) (*Future[T], error) {
+	if err := s.pool().check(ctx, fn != nil, opts...); err != nil {
 		return nil, err
 	}
 	f := new(Future[T])
-	if err := s.submitAfter(newTask(ctx, s.Pool, task.Delayed, futureTask[T]{fn: fn}, nil).settling(f), delay); err != nil {
+	if err := (*host)(s.Pool).SubmitAfter(newTask(ctx, s.Pool, task.Delayed, newFutureTask(fn), opts).settling(f), delay); err != nil {
 		return nil, err
 	}
 	return f, nil
@@ -60,27 +61,22 @@ func SubmitAfter[T any](ctx context.Context, s *ScheduledPool, delay time.Durati
 
 // Schedule runs fn once, no earlier than delay from now. Its error goes to [Job.Err], and to the error handler
 // unless it only says that the run's context has ended.
-func (s *ScheduledPool) Schedule(ctx context.Context, delay time.Duration, fn func(context.Context) error) (*Job, error) {
-	if err := s.pool().check(ctx, fn != nil); err != nil {
+func (s *ScheduledPool) Schedule(ctx context.Context, delay time.Duration, fn func(context.Context) error, opts ...TaskOption) (*Job, error) {
+	if err := s.pool().check(ctx, fn != nil, opts...); err != nil {
 		return nil, err
 	}
 	j := new(Job)
-	if err := s.submitAfter(newTask(ctx, s.Pool, task.Delayed, oneShot{fn: fn}, nil).settling(&j.once), delay); err != nil {
+	if err := (*host)(s.Pool).SubmitAfter(newTask(ctx, s.Pool, task.Delayed, oneShot{fn: fn}, opts).settling(&j.once), delay); err != nil {
 		return nil, err
 	}
 	return j, nil
 }
 
-func (s *ScheduledPool) submitAfter(t *task.Task, delay time.Duration) error {
-	now := s.now()
-	return s.submitAt(t, alarm.Later(now, delay), now)
-}
-
 // ScheduleAtFixedRate runs fn at initial from now, and every period after that. Runs never overlap:
 // when they fall behind, one starts at once and the other missed ones are skipped.
 // An error or panic goes to the error handler as for [ScheduledPool.Schedule], and the job goes on.
-func (s *ScheduledPool) ScheduleAtFixedRate(ctx context.Context, initial, period time.Duration, fn func(context.Context) error) (*Job, error) {
-	return s.repeatEvery(ctx, initial, period, fn, func(last *jobRun) time.Duration {
+func (s *ScheduledPool) ScheduleAtFixedRate(ctx context.Context, initial, period time.Duration, fn func(context.Context) error, opts ...TaskOption) (*Job, error) {
+	return s.repeatEvery(ctx, initial, period, fn, opts, func(last *jobRun) time.Duration {
 		onGrid := func(at time.Duration) time.Duration { return at - (at-last.Order().Since)%period }
 		return max(alarm.Later(onGrid(max(last.started, last.Order().Since)), period), onGrid(s.now()))
 	})
@@ -88,15 +84,15 @@ func (s *ScheduledPool) ScheduleAtFixedRate(ctx context.Context, initial, period
 
 // ScheduleWithFixedDelay runs fn at initial from now, and again delay after the end of each run.
 // An error or panic goes to the error handler as for [ScheduledPool.Schedule], and the job goes on.
-func (s *ScheduledPool) ScheduleWithFixedDelay(ctx context.Context, initial, delay time.Duration, fn func(context.Context) error) (*Job, error) {
-	return s.repeatEvery(ctx, initial, delay, fn, func(*jobRun) time.Duration { return alarm.Later(s.now(), delay) })
+func (s *ScheduledPool) ScheduleWithFixedDelay(ctx context.Context, initial, delay time.Duration, fn func(context.Context) error, opts ...TaskOption) (*Job, error) {
+	return s.repeatEvery(ctx, initial, delay, fn, opts, func(*jobRun) time.Duration { return alarm.Later(s.now(), delay) })
 }
 
-func (s *ScheduledPool) repeatEvery(ctx context.Context, initial, period time.Duration, fn func(context.Context) error, next func(last *jobRun) time.Duration) (*Job, error) {
+func (s *ScheduledPool) repeatEvery(ctx context.Context, initial, period time.Duration, fn func(context.Context) error, opts []TaskOption, next func(last *jobRun) time.Duration) (*Job, error) {
 	if period <= 0 {
 		return nil, invalid("period is %v, want more than 0", period)
 	}
-	return s.repeat(ctx, fn, func(last *jobRun) (appointment, error) {
+	return s.repeat(ctx, fn, opts, func(last *jobRun) (appointment, error) {
 		if last == nil {
 			return appointment{due: alarm.Later(s.now(), initial)}, nil
 		}
@@ -111,12 +107,12 @@ func (s *ScheduledPool) repeatEvery(ctx context.Context, initial, period time.Du
 // The times are those of the wall clock, which is read every 30 s while the job waits. So a run is never early, and is
 // at most that late after the machine has slept or its clock was set. When the clock has been set back, the waiting
 // run is cancelled and the calendar is asked again. The job never runs twice for one of its last 64 times.
-func (s *ScheduledPool) ScheduleOn(ctx context.Context, when Calendar, fn func(context.Context) error) (*Job, error) {
+func (s *ScheduledPool) ScheduleOn(ctx context.Context, when Calendar, fn func(context.Context) error, opts ...TaskOption) (*Job, error) {
 	if when == nil {
 		return nil, invalid("calendar is nil, want one with a Next method")
 	}
 	follower := calendar.Follow(when.Next)
-	return s.repeat(ctx, fn, func(*jobRun) (appointment, error) {
+	return s.repeat(ctx, fn, opts, func(*jobRun) (appointment, error) {
 		switch more, err := follower.Advance(); {
 		case err != nil:
 			return appointment{none: true}, invalid("%v", err)
@@ -207,6 +203,7 @@ type plan struct {
 	pool *Pool
 	ctx  context.Context
 	fn   func(context.Context) error
+	opts []TaskOption
 	next func(last *jobRun) (appointment, error) // For the first run, last is nil.
 }
 
@@ -219,11 +216,11 @@ type jobRun struct {
 
 var errClockSetBack = errors.New("executor: the run was cancelled because the clock was set back")
 
-func (s *ScheduledPool) repeat(ctx context.Context, fn func(context.Context) error, next func(*jobRun) (appointment, error)) (*Job, error) {
-	if err := s.pool().check(ctx, fn != nil); err != nil {
+func (s *ScheduledPool) repeat(ctx context.Context, fn func(context.Context) error, opts []TaskOption, next func(*jobRun) (appointment, error)) (*Job, error) {
+	if err := s.pool().check(ctx, fn != nil, opts...); err != nil {
 		return nil, err
 	}
-	plan := &plan{pool: s.Pool, ctx: task.Origin(ctx), fn: fn, next: next}
+	plan := &plan{pool: s.Pool, ctx: task.Origin(ctx), fn: fn, opts: slices.Clone(opts), next: next}
 	series := &series{done: make(chan struct{})}
 	series.plan.Store(plan)
 	series.unsettled.Store(1) // This is on behalf of this call.
@@ -274,7 +271,7 @@ func (s *series) submitAfter(plan *plan, last *jobRun) (err error) {
 	if catcher.Protect(&crash, func() { next, err = plan.next(last) }); next.none {
 		return err
 	}
-	run := newTask(plan.ctx, plan.pool, task.Periodic, jobRun{plan: plan, series: s}, nil)
+	run := newTask(plan.ctx, plan.pool, task.Periodic, jobRun{plan: plan, series: s}, plan.opts)
 	if follower := next.wallClock; follower != nil {
 		run.EditOrder().Postpone = func() time.Duration {
 			wait, setBack := follower.Wait()

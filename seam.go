@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/executor/executor/internal/alarm"
 	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/shed"
 	"github.com/executor/executor/internal/task"
@@ -18,7 +19,7 @@ import (
 // struct with newTask, submits it, and waits with await. To limit or order its tasks it submits through a gate.Gate.
 
 // check validates the arguments that every submission has.
-func (p *Pool) check(ctx context.Context, hasFunc bool) error {
+func (p *Pool) check(ctx context.Context, hasFunc bool, opts ...TaskOption) error {
 	switch {
 	case p == nil || p.backlog.Store == nil:
 		return invalid("pool is nil or the zero value, want one from New or a preset")
@@ -27,7 +28,7 @@ func (p *Pool) check(ctx context.Context, hasFunc bool) error {
 	case !hasFunc:
 		return invalid("function is nil, want one to run")
 	}
-	return nil
+	return checkTaskOptions(opts)
 }
 
 // newTask returns a copy of body, as a task that is about to be submitted to p with ctx.
@@ -35,7 +36,7 @@ func newTask[B any, P task.BodyPointer[B]](ctx context.Context, p *Pool, kind ta
 	if !p.ordered && len(opts) == 0 && kind < task.Delayed {
 		return task.New[B, P](ctx, &p.tasks, kind, body, nil)
 	}
-	order := task.Order{Priority: priorityOf(opts)}
+	order := orderOf(opts)
 	if p.tasks.Hooked {
 		order.Since = p.now()
 	}
@@ -87,14 +88,21 @@ func (p *Pool) submitUntil(t, other *task.Task) error {
 }
 
 // call is submit for a subtask that meets the policy, and returns once t has settled. It may run t itself.
-func (p *Pool) call(t *task.Task) {
-	if p.runInFreePlace(t) || t.Enter(func() error { return p.execute(item{Task: t}, task.AskPolicy) }) != nil {
-		return
+// If it has had to cancel t, it returns why.
+func (p *Pool) call(t *task.Task) error {
+	parent := t.Parent()
+	if !p.runInFreePlace(t) {
+		_ = t.Enter(func() error { return p.execute(item{Task: t}, task.AskPolicy) }) // OnEnd has the error.
 	}
-	if err := t.WhileWanted(func(ctx context.Context) error { return await(ctx, t) }); err != nil {
+	if t.Settled() {
+		return nil
+	}
+	err := t.WhileWanted(parent, t.Submitted(), func(ctx context.Context) error { return await(ctx, t) })
+	if err != nil {
 		t.CancelWith(err)
 		join(context.Background(), t)
 	}
+	return err
 }
 
 // await returns nil once t has settled, or ctx's error if that ends first. If ctx belongs to a running task of
@@ -103,14 +111,22 @@ func await(ctx context.Context, t *task.Task) error {
 	if t.Settled() {
 		return nil
 	}
-	switch lender := t.Owner().Running(ctx); lender {
+	switch t.Owner().Running(ctx).First() {
 	case nil:
 		poolOf(t).hasten()
 		return t.Await(ctx)
 	case t:
 		return invalid("context is that of the awaited task, which would wait for itself; want a wait from outside it")
 	}
-	return poolOf(t).wait(ctx, task.Wait{Over: t.Settled, Task: t, Wanted: only(t)})
+	w := task.Wait{Over: t.Settled, Task: t, Wanted: only(t)}
+	if line := t.LineFor(ctx); line != nil {
+		w.Runnable, w.Wanted = line.Runnable(), func(yield func(*task.Task) bool) {
+			if yield(t) && t.Place == backlog.Held {
+				line.Unstarted(yield)
+			}
+		}
+	}
+	return poolOf(t).wait(ctx, w)
 }
 
 // join waits for a task that has been aborted, whatever becomes of ctx.
@@ -175,13 +191,33 @@ func (h *host) AwaitRoom(t *task.Task, w task.Wait) error {
 	if t == nil {
 		err = wait(context.Background())
 	} else {
-		err = t.WhileWanted(wait)
+		err = t.WhileWanted(t.Parent(), t.Context(), wait)
 	}
 	// ShutdownNow also ends the context that the wait was given, which is not the submitter's doing.
 	if is(err, task.ErrClosed) || err != nil && p.State() >= StateStop && t != nil && t.Doom() == nil {
 		return ErrShutdown
 	}
 	return err
+}
+
+func (h *host) TryAgain(t *task.Task) error { return (*Pool)(h).retryAfterSweep(item{Task: t}) }
+
+func (h *host) HasFreeWorker(later func()) bool {
+	p := (*Pool)(h)
+	p.lock()
+	defer p.unlock()
+	free := p.startsNowLocked()
+	if !free {
+		p.onFreeWorker = append(p.onFreeWorker, later)
+	}
+	return free
+}
+
+func (h *host) Accepting() bool { return h.ctl.state() == StateRunning }
+
+func (h *host) SubmitAfter(t *task.Task, pause time.Duration) error {
+	now := h.clock.Now()
+	return (*Pool)(h).submitAt(t, alarm.Later(now, pause), now)
 }
 
 func (h *host) Assess(t *task.Task) { h.governor.Assess(t, h.throttle == nil) }
@@ -194,7 +230,7 @@ func (h *host) Shed(t *task.Task, turns int) error {
 	p.lock()
 	defer p.unlock()
 	late := func() bool {
-		startsNow := turns == 0 && p.throttle == nil && p.hasPlaceLocked() && p.backlog.RunnableLen() < p.placesLocked()-p.runningLocked()
+		startsNow := turns == 0 && p.throttle == nil && p.startsNowLocked()
 		return t.MarkShed(!startsNow && p.shedsLocked(t, turns))
 	}
 	if p.State() != StateRunning || t.Order().Deadline == shed.NoDeadline || !late() || p.crowdLocked(true) && !late() {
@@ -233,7 +269,7 @@ func (h *host) Withdraw(t *task.Task) bool {
 }
 
 func (h *host) Refused(t *task.Task, err error) {
-	if t.Kind() != task.Periodic { // A job counts as one submission, not one for each run.
+	if t.Kind() < task.Periodic { // Only the first run or attempt is somebody's submission.
 		(*Pool)(h).countShutdown(err)
 	}
 }

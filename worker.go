@@ -232,7 +232,8 @@ func (p *Pool) owesFirstTaskLocked() bool {
 // takeLocked removes the item that should start next.
 func (p *Pool) takeLocked() item {
 	it := p.backlog.Take()
-	if it.None() && p.backlog.Overdue(p.lastRead) && p.promoteLocked() { // This spares a crowd of due tasks a ring for each batch.
+	// This spares a crowd of due tasks a ring for each batch. A further attempt might be handed to the very caller.
+	if it.None() && p.backlog.Overdue(p.lastRead) && p.promoteByLocked(nil) {
 		it = p.backlog.Take()
 	}
 	return it

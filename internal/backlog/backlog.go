@@ -49,6 +49,7 @@ type Backlog struct {
 	unwatched      unwatched
 	arrivals       atomic.Uint64
 	barred, fenced bool
+	paused         int    // This counts the delayed tasks that are further attempts.
 	offers, took   uint64 // These count what entered and left the store under the lock.
 }
 
@@ -122,6 +123,9 @@ func (b *Backlog) Put(t *task.Task, place Place) {
 		key.Rank = int64(b.Store.offered())
 	case Delayed:
 		key.Rank = int64(t.Order().Since)
+		if t.Kind() == task.Retried {
+			b.paused++
+		}
 	}
 	b.insert(t, place, key)
 }
@@ -136,6 +140,9 @@ func (b *Backlog) insert(t *task.Task, place Place, key ordered.Key) {
 func (b *Backlog) Remove(t *task.Task) bool {
 	if b.unwatched.remove(t); t.Place == Queue {
 		return b.Store.remove(t)
+	}
+	if t.Place == Delayed && t.Kind() == task.Retried {
+		b.paused--
 	}
 	b.beside[t.Place].Delete(t.Order().Key)
 	t.Place = Queue
@@ -198,10 +205,11 @@ func (b *Backlog) OverflowIsNext(after uint64) bool {
 
 // Promote moves up to limit tasks that are due to where workers find them, and reports whether there were any.
 // With mayQueue, the caller vouches that nothing will drop a task from the queue or want its room.
-func (b *Backlog) Promote(now time.Duration, limit int, mayQueue bool) (promoted bool) {
+// A further attempt is given to readmit instead. If that is nil, Promote stops at the first.
+func (b *Backlog) Promote(now time.Duration, limit int, mayQueue bool, readmit func(*task.Task)) (promoted bool) {
 	for ; limit > 0; limit-- {
 		key, t := b.beside[Delayed].First()
-		if t == nil || time.Duration(key.Rank) > now {
+		if t == nil || time.Duration(key.Rank) > now || t.Kind() == task.Retried && readmit == nil {
 			break
 		}
 		b.Remove(t)
@@ -212,9 +220,13 @@ func (b *Backlog) Promote(now time.Duration, limit int, mayQueue bool) (promoted
 				continue
 			}
 		}
+		switch {
+		case t.Kind() == task.Retried:
+			t.Resume()
+			readmit(t)
 		// The queue has the fast path. But Shutdown must find a periodic run,
 		// and until the queue is fenced a worker could take this task before an earlier one in the overflow.
-		if !mayQueue || b.fast == nil || t.Kind() == task.Periodic || b.Len(Overflow) > 0 && !b.fenced || !b.Offer(Item{Task: t}) {
+		case !mayQueue || b.fast == nil || t.Kind() == task.Periodic || b.Len(Overflow) > 0 && !b.fenced || !b.Offer(Item{Task: t}):
 			b.Put(t, Overflow)
 		}
 		t.Announce()
@@ -222,6 +234,9 @@ func (b *Backlog) Promote(now time.Duration, limit int, mayQueue bool) (promoted
 	}
 	return promoted
 }
+
+// Paused reports whether a task is in the pause between two attempts.
+func (b *Backlog) Paused() bool { return b.paused > 0 }
 
 // Overdue reports whether a delayed task was due at the given time.
 func (b *Backlog) Overdue(at time.Duration) bool { return b.Len(Delayed) > 0 && b.NextDue() <= at }

@@ -23,6 +23,10 @@ import (
 type Pool interface {
 	// Execute gives t to the pool.
 	Execute(t *task.Task, mode task.Mode) error
+	// TryAgain is Execute with [task.Try] for a task that has just found no room, once the pool has freed what it can.
+	TryAgain(t *task.Task) error
+	// HasFreeWorker reports whether a task would start at once. If not, the pool calls later when one would.
+	HasFreeWorker(later func()) bool
 	// Release lets workers have a task that was given with [task.Hold], if it is still waiting.
 	Release(t *task.Task)
 	// Await returns nil once w is over, or ctx's error.
@@ -39,6 +43,9 @@ type Pool interface {
 
 // A Gate is ready once it has had InitSingle or InitKeyed. It is safe for concurrent use.
 type Gate[K comparable] struct {
+	// OnAbort, if set before the first task, is given the cause when the gate is aborted.
+	OnAbort func(cause error)
+
 	pool     Pool
 	capacity uint64      // This is how many tasks may be waiting to start. With 0, there is one key and no such room.
 	crowded  atomic.Bool // This says that submitters are waiting.
@@ -50,6 +57,7 @@ type Gate[K comparable] struct {
 	limit        int // This is the number of slots of each key, or 0 for no limit.
 	lanes        lanes[K]
 	waiters      waitlist.List[*Ticket[K]]
+	bypass       *bypass[K] // This is nil if there is one key.
 	failure      error
 	entered      uint64
 	eldest       int      // This is the lowest Generation among the tasks that have entered.
@@ -86,7 +94,7 @@ func (g *Gate[K]) InitSingle(pool Pool) {
 // They never wait for room in the pool.
 func (g *Gate[K]) InitKeyed(pool Pool, capacity int) {
 	g.InitSingle(pool)
-	g.capacity, g.limit = uint64(capacity), 1
+	g.capacity, g.limit, g.bypass = uint64(capacity), 1, newBypass(g)
 }
 
 type lock[K comparable] Gate[K]
@@ -111,6 +119,7 @@ func (g *Gate[K]) unlock() {
 func (g *Gate[K]) serveLocked() {
 	if g.waiters.Len() > 0 {
 		g.waiters.Serve(nil, func(t *Ticket[K]) error { return g.admitLocked(t, false) })
+		g.bypass.serve()
 	}
 }
 
@@ -123,12 +132,15 @@ func (g *Gate[K]) madeRoom() {
 	}
 }
 
-// SetLimit sets the number of slots of a gate with one key, or with 0 lifts the limit.
+// SetLimit sets the number of slots of each key, or with 0 lifts the limit.
 func (g *Gate[K]) SetLimit(n int) {
 	g.lock()
 	defer g.unlock()
 	g.limit = n
 	g.releaseLocked(&g.single)
+	for _, l := range g.lanes.all {
+		g.releaseLocked(l)
+	}
 }
 
 // Submit passes t through the gate to the pool, waiting for room in either if need be. A task never waits if its
@@ -146,6 +158,19 @@ func (g *Gate[K]) Submit(t *Ticket[K], key K) error {
 			t.OnRunnable()
 		} else if err != nil && (waited || t.Shed()) {
 			g.pool.GaveUp(err)
+		}
+		return err
+	})
+}
+
+// TrySubmit is Submit that returns [task.ErrNoRoom] instead of waiting.
+func (g *Gate[K]) TrySubmit(t *Ticket[K], key K) error {
+	t.gate, t.key = g, key
+	return t.Enter(func() error {
+		err := g.tryAdmit(t)
+		if err == errPoolFull { //nolint:errorlint // It is never wrapped.
+			err = g.pool.TryAgain(&t.Task)
+			t.OnRunnable()
 		}
 		return err
 	})
@@ -194,7 +219,7 @@ func (g *Gate[K]) admitLocked(t *Ticket[K], exempt bool) error {
 	}
 	var none K
 	t.lane, t.key = g.laneLocked(t.key), none // Somebody may keep the task's context, and must not keep the key.
-	if t.lane.held.Len() > 0 || !g.hasSlotLocked(t.lane) {
+	if !g.passesLocked(t.lane) {
 		jitter.Point()
 		t.node = new(list.Node[Ticket[K]])
 		t.lane.held.PushBack(t.node, t)
@@ -219,13 +244,16 @@ func (g *Gate[K]) executeLocked(t *Ticket[K], mode task.Mode) error {
 
 func (g *Gate[K]) hasRoomLocked() bool {
 	if g.capacity == 0 {
-		return g.single.held.Len() == 0 && g.hasSlotLocked(&g.single)
+		return g.passesLocked(&g.single)
 	}
 	if g.entered-g.seenUnqueued >= g.capacity {
 		g.seenUnqueued = g.unqueued.Load()
 	}
 	return g.entered-g.seenUnqueued < g.capacity
 }
+
+// passesLocked reports whether a new task of the lane would not be held.
+func (g *Gate[K]) passesLocked(l *lane[K]) bool { return l.held.Len() == 0 && g.hasSlotLocked(l) }
 
 func (g *Gate[K]) hasSlotLocked(l *lane[K]) bool {
 	return g.limit == 0 || l.taken-l.freed.Load() < uint64(g.limit)
@@ -241,9 +269,12 @@ func (g *Gate[K]) laneLocked(key K) *lane[K] {
 func (g *Gate[K]) passLocked(t *Ticket[K]) {
 	t.lane.taken++
 	t.inPassed = g.passed.Join(&t.Task)
+	if g.capacity > 0 {
+		t.lane.notePassed(&t.Task)
+	}
 }
 
-// releaseLocked gives the free slots of a lane to its held tasks.
+// releaseLocked gives the free slots of a lane to its held tasks, and then offers one to a submitter that waits.
 func (g *Gate[K]) releaseLocked(l *lane[K]) {
 	l.publish()
 	defer l.publish()
@@ -253,11 +284,12 @@ func (g *Gate[K]) releaseLocked(l *lane[K]) {
 		g.pool.Release(&t.Task)
 		t.OnRunnable()
 	}
+	g.bypass.offerSlot(l)
 }
 
 // Has reports whether t came through g.
 func (g *Gate[K]) Has(t *task.Task) bool {
-	ticket, ok := t.Body().(interface{ Gate() *Gate[K] })
+	ticket, ok := t.First().Body().(interface{ Gate() *Gate[K] })
 	return ok && ticket.Gate() == g
 }
 
@@ -275,6 +307,9 @@ func (g *Gate[K]) Abort(cause error) {
 	g.unlock()
 	if first {
 		jitter.Point()
+		if g.OnAbort != nil {
+			g.OnAbort(cause)
+		}
 		task.Abort(cause, g.passed.Snapshot()...)
 	}
 }
@@ -357,7 +392,21 @@ func (t *Ticket[K]) OnUnqueued(bool) {
 }
 
 // OnRunnable tells the waits that may want to run t.
-func (t *Ticket[K]) OnRunnable() { t.gate.runnable.Notify(&t.Task) }
+func (t *Ticket[K]) OnRunnable() {
+	if t.Latest() != &t.Task {
+		t.inPassed.Refresh()
+	}
+	t.gate.runnable.Notify(&t.Task)
+	t.lane.runnable.Notify(&t.Task)
+}
+
+// Line returns the tasks of t's key that have passed, if t was held behind them.
+func (t *Ticket[K]) Line() task.Line {
+	if t.node == nil {
+		return nil
+	}
+	return t.lane
+}
 
 // OnSettled lets Await return if t was the last.
 func (t *Ticket[K]) OnSettled() { t.inPassed.End() }

@@ -127,7 +127,7 @@ func (s *Stint) Note(t *task.Task) {
 	outlived := t.Expired()
 	s.last = ending{dropped: !ran}
 	switch {
-	case t.Failed() && outlived:
+	case t.Failed() && outlived, t.TimedOut():
 		s.last.outcome = sizing.CutShort
 	case t.Failed() && t.Interrupted(), !ran && !outlived:
 		s.last.outcome = sizing.Aborted

@@ -28,9 +28,16 @@ func (t *Task) dropAsGuest(err error) {
 // but its context ends and the work that it has submitted is cancelled.
 func (t *Task) Cancel() bool { return t.CancelWith(context.Canceled) }
 
-// CancelWith is Cancel with the error for a task that it keeps from starting.
+// CancelWith is Cancel with the error for a task that it keeps from starting, or the cause for one that runs.
 func (t *Task) CancelWith(err error) bool {
+	first := t
+	if t.Order().Terms != nil {
+		t = first.finalize(0)
+	}
 	if t.Withdraw(err) {
+		if t != first { // The owner of the attempt before may be a few steps short of settling that.
+			_ = first.Await(context.Background()) // This cannot fail.
+		}
 		return true
 	}
 	jitter.Point()
@@ -40,7 +47,7 @@ func (t *Task) CancelWith(err error) bool {
 	}
 	descendants := t.cancelKin(nil)
 	jitter.Point()
-	t.Interrupt(context.Canceled)
+	t.Interrupt(err)
 	dropDoomed(descendants, context.Canceled)
 	return false
 }
@@ -49,12 +56,12 @@ func (t *Task) CancelWith(err error) bool {
 // even if it is still being submitted, and the contexts of the others end with cause.
 func Abort(cause error, tasks ...*Task) {
 	// All are doomed first, so that none starts while this deals with another.
-	for _, t := range tasks {
-		t.state.Or(doomed)
+	all := make([]*Task, len(tasks))
+	for i, t := range tasks {
+		all[i] = t.finalize(doomed)
 	}
 	jitter.Point()
-	all := tasks[:len(tasks):len(tasks)]
-	for _, t := range tasks {
+	for _, t := range all { // This does not reach the descendants that it appends.
 		all = t.cancelKin(all)
 	}
 	dropDoomed(all, cause)

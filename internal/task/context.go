@@ -35,7 +35,12 @@ func Of(ctx context.Context) *Task {
 	return t
 }
 
-func (c *taskContext) Deadline() (time.Time, bool) { return c.ctx.Deadline() }
+func (c *taskContext) Deadline() (time.Time, bool) {
+	if (*Task)(c).has(timed) {
+		return c.live.Load().Deadline()
+	}
+	return c.ctx.Deadline()
+}
 
 func (c *taskContext) Done() <-chan struct{} { return (*Task)(c).makeLive().Done() }
 

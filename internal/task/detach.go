@@ -24,7 +24,11 @@ func (t *Task) TakeToDetach() bool { return !t.has(rejected) && t.take() }
 // That is a copy if t must end for the sake of those who wait for it. The caller owns t.
 func (t *Task) Detach(err error, mayStayOpen bool) *Task {
 	if fn := t.body.OnDetach(mayStayOpen); fn != nil {
-		twin := New(&origin{Context: t.ctx}, t.owner, Plain, twin{fn: fn}, &Order{Priority: t.Order().Priority})
+		order := Order{Priority: t.Order().Priority}
+		if terms := t.Order().Terms; terms != nil {
+			order.Terms = &Terms{Timeout: terms.Timeout}
+		}
+		twin := New(&origin{Context: t.ctx}, t.owner, Plain, twin{fn: fn}, &order)
 		twin.state.Store(detached | unclaimed)
 		t.DropAndSettle(err)
 		return &twin.Task

@@ -124,6 +124,9 @@ func resolve(ctx context.Context) origin {
 		}
 		from.Context, from.bound = &rebased{Context: ending(parent.ctx), values: from.Context}, true
 	}
+	if from.parent.TimedOut() { // It is too late to submit, and only ctx says why.
+		return origin{Context: from.parent.hideSetup(ctx), parent: from.parent}
+	}
 	from.late = from.parent.Interrupted()
 	return from
 }

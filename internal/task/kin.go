@@ -216,23 +216,22 @@ func (t *Task) DescendsFrom(eldest int, matches func(*Task) bool) bool {
 func (t *Task) EndsWith(ctx context.Context) bool {
 	if own, ok := ctx.(*taskContext); ok {
 		k := t.kin()
-		return k != nil && k.bound && k.parent.Load() == (*Task)(own)
+		return k != nil && k.bound && k.parent.Load() == (*Task)(own) && !(*Task)(own).Timed()
 	}
 	done := ctx.Done()
 	return done == nil || done == t.ctx.Done()
 }
 
-// WhileWanted calls wait with a context that ends when t's submitter should stop waiting for room.
-// The return of a submitting task is no reason to, so then it calls wait once more.
-func (t *Task) WhileWanted(wait func(context.Context) error) error {
-	parent := t.Parent()
+// WhileWanted calls wait with a context that ends when t's submitter should stop waiting. The parent is what Parent
+// returned before t could end. Its return is no reason to stop, so then it calls wait once more, until rest ends.
+func (t *Task) WhileWanted(parent *Task, rest context.Context, wait func(context.Context) error) error {
 	if parent == nil || !t.kin().bound {
 		return wait(t.ctx)
 	}
 	if err := wait(parent.Context()); err == nil || !parent.EndedOnlyByReturning(parent.Context()) {
 		return err
 	}
-	return wait(anonymous{t.Context()})
+	return wait(anonymous{rest})
 }
 
 // anonymous ends with a task's context, but a wait cannot act for that task.

@@ -19,6 +19,10 @@ type Host interface {
 	Leave()
 	// Assess comes before a pool that sheds is offered t.
 	Assess(t *Task)
+	// Accepting reports whether the pool has yet to shut down.
+	Accepting() bool
+	// SubmitAfter submits t to start after a pause. If it returns an error, t has ended and settled.
+	SubmitAfter(t *Task, pause time.Duration) error
 	// Refused counts a submission that failed.
 	Refused(t *Task, err error)
 	// Dropped counts a task that will never start, and calls the hooks.
@@ -37,18 +41,19 @@ type Owner struct {
 	Hooked bool // This says whether to call Starting and Finished. It is set before the first task.
 	Sheds  bool // This says whether to call Assess.
 
-	catcher    *panics.Catcher
-	hookExited error // This is the end of a task whose goroutine did not get past the hooks.
-	stopCause  atomic.Pointer[error]
-	toldOfLoss atomic.Bool
-	signals    *sync.Pool // A channel must stay within one bubble of testing/synctest, so each pool has its own.
-	_          [64]byte   // Every running task reads the fields above, and submitters write those below.
-	watchers   watchers
+	catcher     *panics.Catcher
+	hookExited  error // This is the end of a task whose goroutine did not get past the hooks.
+	errShutdown error // Shutdown drops tasks with this.
+	stopCause   atomic.Pointer[error]
+	toldOfLoss  atomic.Bool
+	signals     *sync.Pool // A channel must stay within one bubble of testing/synctest, so each pool has its own.
+	_           [64]byte   // Every running task reads the fields above, and submitters write those below.
+	watchers    watchers
 }
 
 // Init readies o for use.
-func (o *Owner) Init(host Host, catcher *panics.Catcher) {
-	o.Host, o.catcher, o.hookExited = host, catcher, panics.Silence(catcher.Goexit)
+func (o *Owner) Init(host Host, catcher *panics.Catcher, errShutdown error) {
+	o.Host, o.catcher, o.hookExited, o.errShutdown = host, catcher, panics.Silence(catcher.Goexit), errShutdown
 	o.signals = &sync.Pool{New: func() any {
 		signal := NewSignal()
 		return &signal
@@ -82,6 +87,7 @@ func (t *Task) ReportFailure(err error) {
 	if err == nil {
 		return
 	}
+	t = t.Latest()
 	if cutShort := t.has(canceled) || t.Interrupted() || t.ctx.Err() != nil; !cutShort || !t.owner.IsEndOf(t.Context(), err) {
 		t.Report(err)
 	}

@@ -109,6 +109,16 @@ func (m Membership) End() {
 	}
 }
 
+// Refresh makes Unstarted look at the task again, which has a new attempt to offer.
+func (m Membership) Refresh() {
+	r := m.row
+	r.set.mu.Lock()
+	defer r.set.mu.Unlock()
+	if r.stale = min(r.stale, int32(m.index)); r.node.Linked() && !r.freshNode.Linked() {
+		r.set.fresh.PushBack(&r.freshNode, r)
+	}
+}
+
 // Empty reports whether no task is left.
 func (s *Set) Empty() bool {
 	s.mu.Lock()
@@ -122,7 +132,7 @@ func (s *Set) Unstarted(yield func(*Task) bool) {
 	defer s.mu.Unlock()
 	for r := range s.fresh.All() {
 		for index := r.stale; index < r.taken.Load(); index++ {
-			if t := r.tasks[index].Load(); t != nil && t.Unstarted() {
+			if t := r.tasks[index].Load(); t != nil && t.Startable() != nil {
 				if !yield(t) {
 					return
 				}

@@ -58,6 +58,10 @@ const (
 	claimable                      // That policy has not yet disposed of it.
 	detached                       // It is out of the pool's care.
 	unclaimed                      // It is detached, and nobody has run or cancelled it.
+	timed                          // Its live context has its own time limit.
+	retried                        // It is a first attempt, and there has been another.
+	final                          // It is a first attempt, and there must be no more.
+	paused                         // It is a later attempt, and is not yet due.
 )
 
 // A Kind says how a task enters its pool.
@@ -73,6 +77,8 @@ const (
 	Delayed
 	// Periodic is a delayed run of a job that repeats. Shutdown drops it.
 	Periodic
+	// Retried is an attempt after the first, delayed by its pause. Shutdown drops it during that.
+	Retried
 )
 
 // An Outcome says how a task ended.
@@ -91,7 +97,7 @@ type Body interface {
 	Record() *Task
 	// Call runs the function.
 	Call(ctx context.Context) error
-	// OnEnd comes once, after the hooks. It lets go of the function and acts on the outcome. It may call the pool.
+	// OnEnd comes once, after the hooks of the last attempt. It lets go of the function and acts on the outcome. It may call the pool.
 	OnEnd(how Outcome, err error)
 	// OnDetach returns the function in a form that outlives OnEnd, if the task must end though somebody may still
 	// run that. It returns nil if the task can stay open instead. With mayStayOpen, its future need not settle.
@@ -102,6 +108,8 @@ type Body interface {
 	OnRunnable()
 	// OnSettled comes last. It may run under the pool's lock.
 	OnSettled()
+	// Line returns the tasks that this one may have to wait for, or nil.
+	Line() Line
 }
 
 // Record returns t, for the body that embeds it.
@@ -119,6 +127,9 @@ func (t *Task) OnRunnable() {}
 // OnSettled does nothing.
 func (t *Task) OnSettled() {}
 
+// Line returns nil.
+func (t *Task) Line() Line { return nil }
+
 // Order is what decides when a task starts. A plain task in a first-in, first-out queue has none.
 type Order struct {
 	Priority int
@@ -128,6 +139,8 @@ type Order struct {
 	Deadline time.Duration
 	// Share is set for a fair queue.
 	Share *Share
+	// Terms is set if it has a time limit or may be retried.
+	Terms *Terms
 	// Postpone, if set, is asked when the task falls due, and returns how much longer it must wait.
 	// It runs under the pool's lock.
 	Postpone func() time.Duration
@@ -291,6 +304,10 @@ func (t *Task) Run(site *Site) {
 	t.unwatch()
 	jitter.Point()
 	t.body.OnUnqueued(true)
+	terms := t.Order().Terms
+	if terms != nil && terms.Timeout > 0 {
+		t.startTimeout(terms.Timeout)
+	}
 	hooked := t.owner.Hooked && inCare
 	var began time.Duration
 	var err error
@@ -300,7 +317,11 @@ func (t *Task) Run(site *Site) {
 		began = t.owner.Host.Now()
 		t.owner.Host.Starting(t, began)
 	}
-	t.owner.catcher.Protect(&crash, func() { err = t.body.Call(t.Context()) })
+	t.owner.catcher.Protect(&crash, func() {
+		if err = t.body.Call(t.Context()); err != nil && terms != nil {
+			t.askRetry(err)
+		}
+	})
 }
 
 var errBrokenContext = errors.New("executor: the task's context panicked")
@@ -329,7 +350,7 @@ func (t *Task) finish(crash, err error, hooked bool, began time.Duration) {
 		t.Interrupt(cause)
 	}
 	t.end(bits)
-	defer t.body.OnEnd(how, err)
+	defer t.conclude(how, err)
 	if crash != nil {
 		defer t.Report(crash)
 	}
@@ -375,8 +396,11 @@ func (t *Task) neverStart() {
 	t.body.OnUnqueued(false)
 }
 
-// Settle lets those who wait for t go on.
+// Settle lets those who wait for t go on. A first attempt gets a call for each attempt, and the last of those counts.
 func (t *Task) Settle() {
+	if t.has(retried) && t.Order().Terms.unsettled.Add(-1) > 0 {
+		return
+	}
 	t.state.Or(settled)
 	jitter.Point()
 	if sleeper := t.sleeper.Load(); sleeper != nil {

@@ -45,6 +45,22 @@ type Wait struct {
 	Abandon interface{ Abort(cause error) }
 }
 
+// A Line is a set of tasks behind which others are held, so a wait for one of those must want these too.
+type Line interface {
+	// Unstarted yields those that have yet to start. It may be called under the pool's lock.
+	Unstarted(yield func(*Task) bool)
+	// Runnable tells of each as a wait could run it.
+	Runnable() *Listeners
+}
+
+// LineFor returns the Line of t's body, if a wait with ctx could run its tasks.
+func (t *Task) LineFor(ctx context.Context) Line {
+	if t.Settled() || t.owner.Running(ctx) == nil {
+		return nil
+	}
+	return t.body.Line()
+}
+
 // ErrClosed is the end of a wait whose Closed channel was closed.
 var ErrClosed = errors.New("executor: closed")
 

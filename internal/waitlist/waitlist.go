@@ -28,6 +28,8 @@ type List[V any] struct {
 	// Thrifty makes Serve look past a refused waiter only so often that it looks at few for each call.
 	Thrifty bool
 	credit  int
+	// OnJoin and OnLeave, if set, are called under the lock with the value of each waiter.
+	OnJoin, OnLeave func(V)
 
 	lock     Lock
 	blocked  *atomic.Int64
@@ -81,6 +83,9 @@ func (l *List[V]) join(w *Waiter[V]) {
 	defer l.lock.Unlock()
 	l.waiters.PushBack(&w.node, w)
 	l.blocked.Add(1)
+	if l.OnJoin != nil {
+		l.OnJoin(w.Value)
+	}
 	if w.task != nil {
 		l.byTask.Set(w.task, w)
 		if w.task.Doomed() { // Its canceller may have looked for it too early.
@@ -172,6 +177,9 @@ func (l *List[V]) Answer(w *Waiter[V], err error) {
 	l.blocked.Add(-1)
 	if w.task != nil {
 		l.byTask.Delete(w.task)
+	}
+	if l.OnLeave != nil {
+		l.OnLeave(w.Value)
 	}
 	w.answer = err
 	w.answered.Store(true)

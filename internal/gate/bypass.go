@@ -1,0 +1,81 @@
+package gate
+
+import (
+	"github.com/executor/executor/internal/list"
+	"github.com/executor/executor/internal/shrinkmap"
+)
+
+// A bypass lets submitters past a gate that is full, if their tasks would not wait: the key has a slot, and the pool has
+// a free worker. So one stuck key stops no other. It sorts the gate's waiters by which of the two they lack, so that
+// no event costs a look at them all. The gate's lock guards it. Nil is a bypass that lets nobody past.
+type bypass[K comparable] struct {
+	gate       *Gate[K]
+	claims     shrinkmap.Map[*Ticket[K], *claim[K]]
+	wantWorker list.List[claim[K]] // The keys of these may have a slot. The other claims are in their lanes.
+	asked      bool                // This says that the pool will call onFreeWorker.
+}
+
+// A claim is one waiter's place in a bypass.
+type claim[K comparable] struct {
+	node   list.Node[claim[K]]
+	ticket *Ticket[K]
+	key    K
+	lane   *lane[K] // This is set while the claim is in it.
+}
+
+func newBypass[K comparable](g *Gate[K]) *bypass[K] {
+	b := &bypass[K]{gate: g}
+	g.waiters.OnJoin, g.waiters.OnLeave = b.add, b.remove
+	return b
+}
+
+func (b *bypass[K]) add(t *Ticket[K]) {
+	c := &claim[K]{ticket: t, key: t.key}
+	b.claims.Set(t, c)
+	b.wantWorker.PushBack(&c.node, c)
+}
+
+func (b *bypass[K]) remove(t *Ticket[K]) {
+	c := b.claims.Get(t)
+	b.claims.Delete(t)
+	if c.lane != nil {
+		c.lane.blocked.Remove(&c.node)
+		return
+	}
+	b.wantWorker.Remove(&c.node)
+	if l := b.gate.lanes.byKey.Get(c.key); l != nil {
+		b.offerSlot(l) // The claim may have been offered one that it did not use.
+	}
+}
+
+// offerSlot lets the first claim in a lane try again, if the lane has a slot.
+func (b *bypass[K]) offerSlot(l *lane[K]) {
+	if c := l.blocked.Front(); c != nil && b.gate.passesLocked(l) {
+		l.blocked.Remove(&c.node)
+		c.lane = nil
+		b.wantWorker.PushBack(&c.node, c)
+	}
+}
+
+func (b *bypass[K]) serve() {
+	if b == nil {
+		return
+	}
+	g := b.gate
+	for c := b.wantWorker.Front(); c != nil && !b.asked; c = b.wantWorker.Front() {
+		if l := g.lanes.byKey.Get(c.key); l != nil && !g.passesLocked(l) {
+			b.wantWorker.Remove(&c.node)
+			c.lane = l
+			l.blocked.PushBack(&c.node, c)
+			g.releaseLocked(l) // This publishes the claim, and then looks for a slot that was freed meanwhile.
+		} else if b.asked = !g.pool.HasFreeWorker(b.onFreeWorker); !b.asked {
+			g.waiters.Try(g.waiters.Find(&c.ticket.Task), func(t *Ticket[K]) error { return g.admitLocked(t, true) })
+		}
+	}
+}
+
+func (b *bypass[K]) onFreeWorker() {
+	b.gate.lock()
+	defer b.gate.unlock()
+	b.asked = false
+}
