@@ -2,11 +2,11 @@ package executor
 
 import (
 	"context"
+	"errors"
 	"iter"
-	"sync/atomic"
 
-	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/task"
+	"github.com/executor/executor/internal/window"
 )
 
 // Map runs fn on p for each item of in, and yields the results in input order. It reads at most window
@@ -14,7 +14,10 @@ import (
 //
 // The first error in that order is yielded after every result before it, and ends the sequence. If ctx ends before
 // the input does, that is an error too. An error or a break cancels the rest, and no call of fn is running once
-// the loop is over. The input is read on the loop's goroutine, so while it blocks, no result is yielded.
+// the loop is over.
+//
+// The input is read on the loop's goroutine, so while it blocks, no result is yielded. For input that waits, such as
+// a channel, a socket or another Map, use [github.com/executor/executor/stream.Map].
 //
 // A task of the same pool should pass its own context, as for [Future.Get], and can then call Map during shutdown too.
 func Map[In, Out any](ctx context.Context, p *Pool, in iter.Seq[In], window int, fn func(context.Context, In) (Out, error)) iter.Seq2[Out, error] {
@@ -27,162 +30,107 @@ func Map[In, Out any](ctx context.Context, p *Pool, in iter.Seq[In], window int,
 		case window < 1:
 			err = invalid("Map window is %d, want 1 or more", window)
 		default:
-			m := &mapping[In, Out]{ctx: ctx, pool: p, fn: fn, yield: yield}
-			err = m.run(in, window)
+			err = mapHere(ctx, p, in, window, fn, func(out Out) error {
+				if !yield(out, nil) {
+					return errBreak
+				}
+				return nil
+			})
 		}
-		if err != nil {
+		if err != nil && !is(err, errBreak) {
 			var zero Out
 			yield(zero, err)
 		}
 	}
 }
 
-// A mapping is one loop over Map. Its items form a list, from the next to be yielded to the last read.
-type mapping[In, Out any] struct {
-	ctx    context.Context
-	pool   *Pool
-	fn     func(context.Context, In) (Out, error)
-	yield  func(Out, error) bool
-	failed atomic.Bool // This says that some item has, so that reading on is pointless.
-	_      [64]byte    // Workers read the fields above, and the loop writes those below.
+var errBreak = errors.New("executor: the loop wants no more")
 
-	first, last *mapItem[In, Out]
-	submitting  *mapItem[In, Out] // This is not yet in the list.
-	length      int
-	err         error // This is what ends the sequence.
-	over        bool
-}
-
-type mapItem[In, Out any] struct {
-	task.Task
-	mapping *mapping[In, Out]
-	next    atomic.Pointer[mapItem[In, Out]]
-	in      In
-	out     Out
-	err     error
-}
-
-func (m *mapping[In, Out]) run(in iter.Seq[In], window int) error {
-	defer m.stop()
-	refusal := m.read(in, window)
-	for !m.over && m.length > 0 {
-		m.yieldFirst()
+func newWindow[In, Out any](p *Pool, fn func(context.Context, In) (Out, error), opts []TaskOption) *window.Window[In, Out] {
+	return &window.Window[In, Out]{
+		Pool: (*host)(p), Func: fn,
+		NewTask: func(ctx context.Context) *window.Step[In, Out] {
+			return newTask(ctx, p, task.Subtask, window.Step[In, Out]{}, opts)
+		},
 	}
-	if m.over {
-		return m.err
-	}
-	return refusal
 }
 
-// read submits items and yields results until either should stop. It returns why the input was cut short, if it was.
-func (m *mapping[In, Out]) read(in iter.Seq[In], window int) error {
-	watched := task.Steady(m.ctx)
+// mapHere is both the producer and the consumer of a window.
+func mapHere[In, Out any](ctx context.Context, p *Pool, in iter.Seq[In], limit int, fn func(context.Context, In) (Out, error), out func(Out) error) (err error) {
+	w, watched, more := newWindow(p, fn, nil), task.Steady(ctx), true
+	w.Init(ctx)
+	defer w.Stop()
+	submit := func(t *task.Task) error { return p.submitUntil(t, w.First()) }
 	for value := range in {
-		refusal := m.submit(value)
-		for !m.over && m.length > 0 && (m.length >= window || m.first.Settled()) {
-			m.yieldFirst()
+		// A result that becomes ready during the wait for room goes first: the loop may want no more after that.
+		for more && task.IsNoRoom(w.Add(value, 0, submit)) {
+			more, err = w.Pass(out)
 		}
-		if refusal != nil || m.over || m.failed.Load() {
-			return refusal
+		for more && (w.Len() >= limit || w.Ready()) {
+			more, err = w.Pass(out)
+		}
+		if !more || w.Ended() {
+			break
 		}
 	}
-	return watched.Err() // An input that watches the context ends without saying why.
-}
-
-// submit yields what becomes ready while it waits for room: the loop may want no more after that.
-func (m *mapping[In, Out]) submit(value In) error {
-	for !m.over {
-		t := newTask(m.ctx, m.pool, task.Subtask, mapItem[In, Out]{mapping: m, in: value}, nil)
-		var first *task.Task
-		if m.first != nil {
-			first = &m.first.Task
-		}
-		m.submitting = t
-		err := m.pool.submitUntil(&t.Task, first)
-		if m.submitting = nil; !task.IsNoRoom(err) {
-			if err == nil {
-				m.link(t)
-			}
-			return err
-		}
-		m.yieldFirst()
+	for w.Finish(watched.Err()); more; { // An input that watches the context ends without saying why.
+		more, err = w.Pass(out)
 	}
-	return nil
-}
-
-func (m *mapping[In, Out]) link(t *mapItem[In, Out]) {
-	if m.length++; m.first == nil {
-		m.first, m.last = t, t
-		return
-	}
-	m.last.next.Store(t)
-	m.last = t
-	// An earlier item that failed a moment ago did not find this one, but it set failed first.
-	jitter.Point()
-	if m.failed.Load() {
-		task.Abort(context.Canceled, &t.Task)
-	}
-}
-
-func (m *mapping[In, Out]) yieldFirst() {
-	t := m.first
-	if m.err = await(m.ctx, &t.Task); m.err == nil {
-		m.err = t.err
-	}
-	if m.over = m.err != nil; !m.over {
-		m.over = !m.yield(m.pop(), nil)
-	}
-}
-
-// pop takes out the first item, which has settled, and leaves nothing in it for a kept context to hold.
-func (m *mapping[In, Out]) pop() (out Out) {
-	t := m.first
-	m.first = t.next.Swap(nil)
-	m.length--
-	out, t.out, t.err = t.out, out, nil
-	return out
-}
-
-func (m *mapping[In, Out]) stop() {
-	if m.submitting != nil { // A task that ran on this goroutine has ended it.
-		m.link(m.submitting)
-	}
-	m.first.abortOnwards(true)
-	for m.first != nil {
-		join(m.ctx, &m.first.Task)
-		m.pop()
-	}
-}
-
-// abortOnwards cancels t and the items after it. Unless thorough, it stops where another call has been.
-func (t *mapItem[In, Out]) abortOnwards(thorough bool) {
-	var tasks []*task.Task
-	for ; t != nil && (thorough || !t.Doomed()); t = t.next.Load() {
-		tasks = append(tasks, &t.Task)
-	}
-	task.Abort(context.Canceled, tasks...)
-}
-
-func (t *mapItem[In, Out]) Call(ctx context.Context) (err error) {
-	t.out, err = t.mapping.fn(ctx, t.in)
 	return err
 }
 
-func (t *mapItem[In, Out]) OnDetach(bool) func(context.Context) error {
-	fn, in := t.mapping.fn, t.in
-	return func(ctx context.Context) error {
-		_, err := fn(ctx, in)
-		return err
-	}
+// PipeOptions are those of [Pipe]. [github.com/executor/executor/stream.Options] describes them.
+type PipeOptions[In any] struct {
+	Window    int
+	Unordered bool
+	Budget    int64
+	Size      func(In) int64
+	Task      []TaskOption
 }
 
-func (t *mapItem[In, Out]) OnEnd(how task.Outcome, err error) {
-	m := t.mapping
-	var zero In
-	t.mapping, t.in, t.err = nil, zero, err
-	if err != nil && how != task.Refused {
-		m.failed.Store(true)
-		jitter.Point()
-		t.next.Load().abortOnwards(false)
+// Pipe is one run of [github.com/executor/executor/stream.Map], which describes it and is easier to use.
+// It calls in on a goroutine of its own, fn on p for each item that in emits, and out on the caller's goroutine for
+// each result. It returns the first error of the three, once none of them is running.
+func Pipe[In, Out any](ctx context.Context, p *Pool, in func(ctx context.Context, emit func(In) error) error,
+	fn func(context.Context, In) (Out, error), out func(Out) error, opts PipeOptions[In],
+) error {
+	switch err := p.check(ctx, fn != nil, opts.Task...); {
+	case err != nil:
+		return err
+	case in == nil || out == nil:
+		return errNoEnds
+	case opts.Window < 0:
+		return invalid("Window is %d, want 1 or more, or 0 for the default", opts.Window)
+	case opts.Budget < 0:
+		return invalid("Budget is %d, want 1 or more, or 0 for none", opts.Budget)
+	case opts.Budget > 0 && opts.Size == nil:
+		return invalid("Size is nil, want a function to go with the Budget of %d", opts.Budget)
 	}
+	limits := window.Limits[In]{Items: opts.Window, Budget: opts.Budget, Alone: len(opts.Task) > 0}
+	if opts.Budget > 0 {
+		limits.Size = func(item In) (size int64, err error) {
+			if size = opts.Size(item); size < 0 {
+				err = invalid("Size of an item is %d, want 0 or more", size)
+			}
+			return size, err
+		}
+	}
+	w := newWindow(p, fn, opts.Task)
+	w.Unordered = opts.Unordered
+	return w.Pump(ctx, catcher, limits, in, out)
 }
+
+// Forward is [Pipe] with no pool and no function, for a stage of a stream that must act while its source is quiet,
+// as stream.Batch does. Each call of emit waits until out has returned from the item before. Whatever in emits is
+// passed on, even after ctx has ended. Inside a task, Forward runs the tasks of the earlier stages if no worker will.
+func Forward[T any](ctx context.Context, in func(ctx context.Context, emit func(T) error) error, out func(T) error) error {
+	switch {
+	case ctx == nil:
+		return errNilContext
+	case in == nil || out == nil:
+		return errNoEnds
+	}
+	return window.Forward(ctx, catcher, in, out)
+}
+
+var errNoEnds = invalid("source or receiver is nil, want a function for each")

@@ -63,7 +63,7 @@ func (p *Pool) submit(t *task.Task) error {
 	if t.Kind() == task.Subtask {
 		mode = task.WaitForRoom
 	}
-	return t.Enter(func() error { return p.execute(item{Task: t}, mode) })
+	return (*host)(p).Submit(t, mode)
 }
 
 // submitAt is submit for a task that starts no earlier than due. Both times are from Pool.now.
@@ -72,7 +72,7 @@ func (p *Pool) submitAt(t *task.Task, due, now time.Duration) error {
 	if t.EditOrder().Since = due; due <= now {
 		mode = task.Due
 	}
-	return t.Enter(func() error { return p.execute(item{Task: t}, mode) })
+	return (*host)(p).Submit(t, mode)
 }
 
 // submitUntil is submit for a subtask whose submitter would rather attend to another task, once that has settled,
@@ -92,7 +92,7 @@ func (p *Pool) submitUntil(t, other *task.Task) error {
 func (p *Pool) call(t *task.Task) error {
 	parent := t.Parent()
 	if !p.runInFreePlace(t) {
-		_ = t.Enter(func() error { return p.execute(item{Task: t}, task.AskPolicy) }) // OnEnd has the error.
+		_ = (*host)(p).Submit(t, task.AskPolicy) // OnEnd has the error.
 	}
 	if t.Settled() {
 		return nil
@@ -160,12 +160,20 @@ func only(t *task.Task) iter.Seq[*task.Task] {
 	return func(yield func(*task.Task) bool) { yield(t) }
 }
 
-// host is the pool as its tasks and gates see it. It is a task.Host and a gate.Pool.
+// host is the pool as its tasks, gates and windows see it. It is a task.Host, a gate.Pool and a window.Pool.
 type host Pool
 
 func (h *host) Execute(t *task.Task, mode task.Mode) error {
 	return (*Pool)(h).execute(item{Task: t}, mode)
 }
+
+func (h *host) Submit(t *task.Task, mode task.Mode) error {
+	return t.Enter(func() error { return h.Execute(t, mode) })
+}
+
+func (h *host) Workers() int { return h.ctl.workers() }
+
+func (h *host) MayShare() bool { return !h.tasks.Hooked && h.throttle == nil && h.Accepting() }
 
 func (h *host) Release(t *task.Task) {
 	p := (*Pool)(h)

@@ -90,6 +90,20 @@ func (t *Task) Interrupted() bool {
 	return state&interrupted != 0 || state&ended == 0 && t.stopCause() != nil
 }
 
+// Halted returns why t, which is running, should begin nothing more, or nil.
+func (t *Task) Halted() error {
+	if cause := t.stopCause(); cause != nil {
+		return cause
+	}
+	if t.has(doomed|interrupted) || t.Expired() {
+		return ErrOf(t.ctx)
+	}
+	return nil
+}
+
+// ContextUsed reports whether somebody may be watching t's context, or has submitted work with it.
+func (t *Task) ContextUsed() bool { return t.has(isParent) || t.live.Load() != nil }
+
 func (t *Task) makeLive() *liveContext {
 	if t.live.Load() == nil {
 		parent := t.ctx

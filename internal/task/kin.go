@@ -80,6 +80,9 @@ func (t *Task) adopt(from origin) {
 		links links
 		kin   kin
 	})
+	if !from.parent.has(isParent) {
+		from.parent.state.Or(isParent)
+	}
 	k := &both.kin
 	k.parent.Store(from.parent)
 	k.bound, k.generation = from.bound, from.parent.Generation()+1

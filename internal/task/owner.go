@@ -19,6 +19,8 @@ type Host interface {
 	Leave()
 	// Assess comes before a pool that sheds is offered t.
 	Assess(t *Task)
+	// Await returns nil once w is over, or ctx's error. It may lend the place of the running task of ctx.
+	Await(ctx context.Context, w Wait) error
 	// Accepting reports whether the pool has yet to shut down.
 	Accepting() bool
 	// SubmitAfter submits t to start after a pause. If it returns an error, t has ended and settled.

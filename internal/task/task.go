@@ -58,6 +58,7 @@ const (
 	claimable                      // That policy has not yet disposed of it.
 	detached                       // It is out of the pool's care.
 	unclaimed                      // It is detached, and nobody has run or cancelled it.
+	isParent                       // Work has been submitted with its context.
 	timed                          // Its live context has its own time limit.
 	retried                        // It is a first attempt, and there has been another.
 	final                          // It is a first attempt, and there must be no more.
