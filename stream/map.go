@@ -11,7 +11,7 @@ import (
 type Options[In any] struct {
 	// Window caps the items that have been read and not yet passed on, apart from the one that the source is offering.
 	// An item counts until the next stage or the loop's body has taken it. The default is 64, and 4 more for each
-	// worker that the pool has at the time, up to 65,536.
+	// worker that the pool has at the time, up to 65,536. While the items are so short that they share tasks, it is at least 1,024.
 	Window int
 	// Unordered passes results on as they finish, instead of in the order of the input.
 	Unordered bool

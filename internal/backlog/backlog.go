@@ -220,17 +220,17 @@ func (b *Backlog) Promote(now time.Duration, limit int, mayQueue bool, readmit f
 				continue
 			}
 		}
-		switch {
-		case t.Kind() == task.Retried:
+		if promoted = true; t.Kind() == task.Retried {
 			t.Resume()
 			readmit(t)
+			continue
+		}
 		// The queue has the fast path. But Shutdown must find a periodic run,
 		// and until the queue is fenced a worker could take this task before an earlier one in the overflow.
-		case !mayQueue || b.fast == nil || t.Kind() == task.Periodic || b.Len(Overflow) > 0 && !b.fenced || !b.Offer(Item{Task: t}):
+		if !mayQueue || b.fast == nil || t.Kind() == task.Periodic || b.Len(Overflow) > 0 && !b.fenced || !b.Offer(Item{Task: t}) {
 			b.Put(t, Overflow)
 		}
 		t.Announce()
-		promoted = true
 	}
 	return promoted
 }

@@ -1,16 +1,12 @@
 package gate
 
-import (
-	"github.com/executor/executor/internal/list"
-	"github.com/executor/executor/internal/shrinkmap"
-)
+import "github.com/executor/executor/internal/list"
 
 // A bypass lets submitters past a gate that is full, if their tasks would not wait: the key has a slot, and the pool has
 // a free worker. So one stuck key stops no other. It sorts the gate's waiters by which of the two they lack, so that
 // no event costs a look at them all. The gate's lock guards it. Nil is a bypass that lets nobody past.
 type bypass[K comparable] struct {
 	gate       *Gate[K]
-	claims     shrinkmap.Map[*Ticket[K], *claim[K]]
 	wantWorker list.List[claim[K]] // The keys of these may have a slot. The other claims are in their lanes.
 	asked      bool                // This says that the pool will call onFreeWorker.
 }
@@ -29,15 +25,13 @@ func newBypass[K comparable](g *Gate[K]) *bypass[K] {
 	return b
 }
 
-func (b *bypass[K]) add(t *Ticket[K]) {
-	c := &claim[K]{ticket: t, key: t.key}
-	b.claims.Set(t, c)
-	b.wantWorker.PushBack(&c.node, c)
+func (b *bypass[K]) add(w *waiter[K]) {
+	w.claim = claim[K]{ticket: w.ticket, key: w.ticket.key}
+	b.wantWorker.PushBack(&w.claim.node, &w.claim)
 }
 
-func (b *bypass[K]) remove(t *Ticket[K]) {
-	c := b.claims.Get(t)
-	b.claims.Delete(t)
+func (b *bypass[K]) remove(w *waiter[K]) {
+	c := &w.claim
 	if c.lane != nil {
 		c.lane.blocked.Remove(&c.node)
 		return
@@ -69,7 +63,7 @@ func (b *bypass[K]) serve() {
 			l.blocked.PushBack(&c.node, c)
 			g.releaseLocked(l) // This publishes the claim, and then looks for a slot that was freed meanwhile.
 		} else if b.asked = !g.pool.HasFreeWorker(b.onFreeWorker); !b.asked {
-			g.waiters.Try(g.waiters.Find(&c.ticket.Task), func(t *Ticket[K]) error { return g.admitLocked(t, true) })
+			g.waiters.Try(g.waiters.Find(&c.ticket.Task), func(w waiter[K]) error { return g.admitLocked(w.ticket, true) })
 		}
 	}
 }

@@ -56,8 +56,9 @@ type Gate[K comparable] struct {
 	mu           sync.Mutex
 	limit        int // This is the number of slots of each key, or 0 for no limit.
 	lanes        lanes[K]
-	waiters      waitlist.List[*Ticket[K]]
+	waiters      waitlist.List[waiter[K]]
 	bypass       *bypass[K] // This is nil if there is one key.
+	keepsLines   bool
 	failure      error
 	entered      uint64
 	eldest       int      // This is the lowest Generation among the tasks that have entered.
@@ -71,6 +72,12 @@ type Gate[K comparable] struct {
 }
 
 type cacheLine [64]byte
+
+// A waiter is a submitter that waits for room at the gate.
+type waiter[K comparable] struct {
+	ticket *Ticket[K]
+	claim  claim[K]
+}
 
 // A Ticket is the part of a task that passes a gate. It is embedded in the task's body, which must call Exit.
 type Ticket[K comparable] struct {
@@ -86,7 +93,7 @@ type Ticket[K comparable] struct {
 
 // InitSingle readies a gate that has one key and no limit. It holds only tasks that must not be made to wait.
 func (g *Gate[K]) InitSingle(pool Pool) {
-	g.pool, g.passed.Emptied, g.runnable.Relay = pool, &g.emptied, true
+	g.pool, g.passed.Emptied, g.passed.Runnable, g.runnable.Relay = pool, &g.emptied, &g.runnable, true
 	g.waiters.Init((*lock[K])(g), pool.Blocked())
 }
 
@@ -118,7 +125,7 @@ func (g *Gate[K]) unlock() {
 
 func (g *Gate[K]) serveLocked() {
 	if g.waiters.Len() > 0 {
-		g.waiters.Serve(nil, func(t *Ticket[K]) error { return g.admitLocked(t, false) })
+		g.waiters.Serve(nil, func(w waiter[K]) error { return g.admitLocked(w.ticket, false) })
 		g.bypass.serve()
 	}
 }
@@ -151,7 +158,7 @@ func (g *Gate[K]) Submit(t *Ticket[K], key K) error {
 		err := g.tryAdmit(t)
 		waited := task.IsNoRoom(err)
 		if waited {
-			err = g.waiters.Wait(&t.Task, t, func(w task.Wait) error { return g.pool.AwaitRoom(&t.Task, g.wanting(w)) })
+			err = g.waiters.Wait(&t.Task, waiter[K]{ticket: t}, func(w task.Wait) error { return g.pool.AwaitRoom(&t.Task, g.wanting(w)) })
 		}
 		if err == errPoolFull { //nolint:errorlint // It is never wrapped.
 			err = g.pool.Execute(&t.Task, task.WaitForRoom)
@@ -256,7 +263,7 @@ func (g *Gate[K]) hasRoomLocked() bool {
 func (g *Gate[K]) passesLocked(l *lane[K]) bool { return l.held.Len() == 0 && g.hasSlotLocked(l) }
 
 func (g *Gate[K]) hasSlotLocked(l *lane[K]) bool {
-	return g.limit == 0 || l.taken-l.freed.Load() < uint64(g.limit)
+	return g.limit == 0 || l.slotsTaken() < uint64(g.limit)
 }
 
 func (g *Gate[K]) laneLocked(key K) *lane[K] {
@@ -269,8 +276,8 @@ func (g *Gate[K]) laneLocked(key K) *lane[K] {
 func (g *Gate[K]) passLocked(t *Ticket[K]) {
 	t.lane.taken++
 	t.inPassed = g.passed.Join(&t.Task)
-	if g.capacity > 0 {
-		t.lane.notePassed(&t.Task)
+	if g.keepsLines {
+		t.joinLineLocked()
 	}
 }
 
@@ -393,19 +400,10 @@ func (t *Ticket[K]) OnUnqueued(bool) {
 
 // OnRunnable tells the waits that may want to run t.
 func (t *Ticket[K]) OnRunnable() {
-	if t.Latest() != &t.Task {
-		t.inPassed.Refresh()
+	t.inPassed.Announce(&t.Task)
+	if line := t.lane.line.Load(); line != nil {
+		line.runnable.Notify(&t.Task)
 	}
-	t.gate.runnable.Notify(&t.Task)
-	t.lane.runnable.Notify(&t.Task)
-}
-
-// Line returns the tasks of t's key that have passed, if t was held behind them.
-func (t *Ticket[K]) Line() task.Line {
-	if t.node == nil {
-		return nil
-	}
-	return t.lane
 }
 
 // OnSettled lets Await return if t was the last.

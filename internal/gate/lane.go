@@ -2,29 +2,22 @@ package gate
 
 import (
 	"slices"
-	"sync"
 	"sync/atomic"
 
 	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/list"
 	"github.com/executor/executor/internal/shrinkmap"
-	"github.com/executor/executor/internal/task"
 )
 
 // A lane is the state of one key. The gate's lock guards the fields that are not atomic.
 type lane[K comparable] struct {
 	key     K
 	held    list.List[Ticket[K]]
-	blocked list.List[claim[K]] // These submitters wait for a slot, or for room in the gate.
-	taken   uint64              // This counts the slots that were ever taken.
-
-	// These are for waits, which hold the pool's lock and so cannot take the gate's.
-	runnable task.Listeners
-	mu       sync.Mutex
-	passed   []*task.Task // These include the tasks that have a slot, if the gate has keys.
-	one      [1]*task.Task
-
-	holding atomic.Bool // This says that held or blocked may have tasks.
+	blocked list.List[claim[K]]  // These submitters wait for a slot, or for room in the gate.
+	taken   uint64               // This counts the slots that were ever taken.
+	line    atomic.Pointer[line] // This is nil unless the gate keeps lines.
+	_       [32]byte             // Submitters write the fields above, and workers those below.
+	holding atomic.Bool          // This says that held or blocked may have tasks.
 	freed   atomic.Uint64
 }
 
@@ -35,34 +28,9 @@ func (l *lane[K]) publish() {
 	}
 }
 
-func (l *lane[K]) idle() bool { return l.held.Len()+l.blocked.Len() == 0 && l.taken == l.freed.Load() }
+func (l *lane[K]) slotsTaken() uint64 { return l.taken - l.freed.Load() }
 
-func (l *lane[K]) notePassed(t *task.Task) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.passed == nil {
-		l.passed = l.one[:0]
-	}
-	if withSlot := l.taken - l.freed.Load(); withSlot == 1 {
-		clear(l.passed)
-		l.passed = l.passed[:0]
-	} else if uint64(len(l.passed)) > 2*withSlot {
-		l.passed = slices.DeleteFunc(l.passed, (*task.Task).Settled)
-	}
-	l.passed = append(l.passed, t)
-}
-
-func (l *lane[K]) Unstarted(yield func(*task.Task) bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, t := range l.passed {
-		if t.Startable() != nil && !yield(t) {
-			return
-		}
-	}
-}
-
-func (l *lane[K]) Runnable() *task.Listeners { return &l.runnable }
+func (l *lane[K]) idle() bool { return l.held.Len()+l.blocked.Len() == 0 && l.slotsTaken() == 0 }
 
 // lanes has the lane of each key that has tasks, and some idle ones: a task that leaves seldom takes the lock.
 type lanes[K comparable] struct {
@@ -88,7 +56,7 @@ func (ls *lanes[K]) turns(key K, slots int) int {
 	if l == nil || slots == 0 {
 		return 0
 	}
-	return (l.held.Len() + int(l.taken-l.freed.Load())) / slots
+	return (l.held.Len() + int(l.slotsTaken())) / slots
 }
 
 func (ls *lanes[K]) forgetIdle() {
@@ -100,9 +68,7 @@ func (ls *lanes[K]) forgetIdle() {
 		ls.byKey.Delete(l.key)
 		var none K
 		l.key = none // Somebody may keep a task's context, and with it the lane.
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.passed, l.one[0] = nil, nil
+		l.line.Store(nil)
 		return true
 	})
 	if cap(ls.all) > 16*(len(ls.all)+few) {

@@ -47,8 +47,11 @@ func (t *Task) Startable() *Task {
 	return nil
 }
 
-// Resume ends the pause of t, which is about to become runnable.
-func (t *Task) Resume() { t.state.And(^paused) }
+// Resume ends the pause of t and announces it. The caller then makes it runnable, before it releases the pool's lock.
+func (t *Task) Resume() {
+	t.state.And(^paused)
+	t.Announce()
+}
 
 // finalize forbids more attempts of t's submission, and returns the latest. It leaves the given marks on the first.
 func (t *Task) finalize(marks uint32) *Task {

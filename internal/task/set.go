@@ -11,8 +11,10 @@ import (
 // A Set lists tasks in the order they joined, and notices when none is left. Tasks sit in rows, and only
 // the last to leave a row takes the lock, which keeps workers off it. It is safe for concurrent use.
 type Set struct {
-	// Emptied is told, under the set's lock, when the last task has left. It is set before the first joins.
+	// Emptied, if not nil, is told, under the set's lock, when the last task has left. It is set before the first joins.
 	Emptied Listener
+	// Runnable, if not nil, is told when a wait could run one of the tasks. It too is set before the first joins.
+	Runnable *Listeners
 
 	mu    sync.Mutex
 	rows  list.List[row] // None of these is empty.
@@ -104,13 +106,24 @@ func (m Membership) End() {
 	r.taken.Store(0)
 	r.left.Store(0)
 	s.spare = r
-	if s.rows.Len() == 0 {
+	if s.rows.Len() == 0 && s.Emptied != nil {
 		s.Emptied.Notify(nil)
 	}
 }
 
-// Refresh makes Unstarted look at the task again, which has a new attempt to offer.
-func (m Membership) Refresh() {
+// Announce says that a wait could now run t, whose membership m is.
+func (m Membership) Announce(t *Task) {
+	if m.row == nil || m.row.set.Runnable == nil {
+		return
+	}
+	if t.has(retried) {
+		m.refresh()
+	}
+	m.row.set.Runnable.Notify(t)
+}
+
+// refresh makes Unstarted look at the task again, which has a new attempt to offer.
+func (m Membership) refresh() {
 	r := m.row
 	r.set.mu.Lock()
 	defer r.set.mu.Unlock()

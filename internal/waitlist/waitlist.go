@@ -29,7 +29,7 @@ type List[V any] struct {
 	Thrifty bool
 	credit  int
 	// OnJoin and OnLeave, if set, are called under the lock with the value of each waiter.
-	OnJoin, OnLeave func(V)
+	OnJoin, OnLeave func(*V)
 
 	lock     Lock
 	blocked  *atomic.Int64
@@ -84,7 +84,7 @@ func (l *List[V]) join(w *Waiter[V]) {
 	l.waiters.PushBack(&w.node, w)
 	l.blocked.Add(1)
 	if l.OnJoin != nil {
-		l.OnJoin(w.Value)
+		l.OnJoin(&w.Value)
 	}
 	if w.task != nil {
 		l.byTask.Set(w.task, w)
@@ -179,7 +179,7 @@ func (l *List[V]) Answer(w *Waiter[V], err error) {
 		l.byTask.Delete(w.task)
 	}
 	if l.OnLeave != nil {
-		l.OnLeave(w.Value)
+		l.OnLeave(&w.Value)
 	}
 	w.answer = err
 	w.answered.Store(true)

@@ -20,13 +20,18 @@ type Limits[In any] struct {
 }
 
 // The default window lets each worker have a few items, so that a slow one does not idle the rest of an ordered stage.
-const itemsPerWorker, leastItems, mostItems = 4, 64, 1 << 16
+// While results flow fast it is wider, so that each wake-up is shared by many.
+const itemsPerWorker, leastItems, briefItems, mostItems = 4, 64, 1024, 1 << 16
 
-func (l *Limits[In]) items(pool Pool) int {
+func (l *Limits[In]) items(pool Pool, brief bool) int {
 	if l.Items > 0 {
 		return l.Items
 	}
-	return leastItems + min(pool.Workers(), (mostItems-leastItems)/itemsPerWorker)*itemsPerWorker
+	items := leastItems + min(pool.Workers(), (mostItems-leastItems)/itemsPerWorker)*itemsPerWorker
+	if brief {
+		return max(items, briefItems)
+	}
+	return items
 }
 
 // Pump is Init, the whole work and Stop, for input that may wait. It calls in on a goroutine of its own, and out on the
@@ -40,18 +45,16 @@ func (w *Window[In, Out]) Pump(ctx context.Context, catcher *panics.Catcher, lim
 	defer w.Stop()
 
 	ctx = task.Steady(ctx)
-	done, items, budget := ctx.Done(), limits.items(w.Pool), cmp.Or(limits.Budget, math.MaxInt64)
+	done, budget := ctx.Done(), cmp.Or(limits.Budget, math.MaxInt64)
 	submit := func(t *task.Task) error { return w.Pool.Submit(t, task.WaitForRoom) }
 	add := func(value In) (err error) {
 		var size int64
 		if limits.Size != nil {
 			size, err = limits.Size(value)
 		}
-		if err == nil && (w.Ended() || !w.fits(size, items, budget)) {
-			err = w.awaitRoom(func() bool {
-				items = limits.items(w.Pool)
-				return w.fits(size, items, budget)
-			})
+		hasRoom := func() bool { return w.fits(size, limits.items(w.Pool, w.turns.brief.Load()), budget) }
+		if err == nil {
+			err = w.awaitRoom(hasRoom)
 		}
 		switch {
 		case err != nil:
@@ -78,12 +81,12 @@ func (w *Window[In, Out]) Pump(ctx context.Context, catcher *panics.Catcher, lim
 			speed.note(&w.turns.brief)
 		}
 		return out(value)
-	})
+	}, func() { w.cancel() })
 }
 
 // Forward is Pump with no function and room for one item. It passes on whatever in emits, even after ctx has ended.
 func Forward[T any](ctx context.Context, catcher *panics.Catcher, in func(context.Context, func(T) error) error, out func(T) error) error {
-	r := &results[T]{onFailure: func(uint64, error) {}}
+	r := new(results[T])
 	tail := r.init()
 	add := func(value T) error {
 		err := r.awaitRoom(func() bool { return r.Len() == 0 })
@@ -96,18 +99,17 @@ func Forward[T any](ctx context.Context, catcher *panics.Catcher, in func(contex
 	}
 	s := newStage(ctx)
 	wait := s.waiting(context.WithoutCancel(ctx), nil, task.Wait{Over: r.Ready, Signal: r.toConsumer})
-	return pump(s, catcher, r, func(ctx context.Context) error { return in(ctx, add) }, func(err error) { r.End(r.read, err) }, wait, out)
+	return pump(s, catcher, r, func(ctx context.Context) error { return in(ctx, add) }, func(err error) { r.End(r.read, err) }, wait, out,
+		func() { r.End(0, context.Canceled) })
 }
 
 // pump runs produce on a goroutine, which then calls finish, and consumes the results until they end.
+// Then it calls stop, and waits for that goroutine.
 func pump[Out any](s *stage, catcher *panics.Catcher, r *results[Out],
-	produce func(context.Context) error, finish func(error), wait func() error, out func(Out) error,
+	produce func(context.Context) error, finish func(error), wait func() error, out func(Out) error, stop func(),
 ) error {
-	watched, abort, produced := task.Steady(s.ctx), r.onFailure, make(chan struct{})
-	r.onFailure = func(at uint64, err error) {
-		s.stopInput()
-		abort(at, err)
-	}
+	watched, produced := task.Steady(s.ctx), make(chan struct{})
+	r.onFailure = s.stopInput
 	go func() {
 		defer close(produced)
 		var crash, err error
@@ -116,7 +118,7 @@ func pump[Out any](s *stage, catcher *panics.Catcher, r *results[Out],
 		catcher.Protect(&crash, func() { err = produce(&s.input) })
 	}()
 	defer func() { <-produced }()
-	defer r.End(0, context.Canceled)
+	defer stop()
 	defer s.stopInput()
 	for {
 		if more, err := r.pass(wait, out); !more {

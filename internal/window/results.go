@@ -13,7 +13,7 @@ import (
 // Each of the two says that it is about to sleep and then looks again, and whoever changes a fact then looks for a sleeper.
 type results[Out any] struct {
 	toProducer, toConsumer task.Signal
-	onFailure              func(at uint64, err error)
+	onFailure              func() // If this is set, it is called when an error has become the end.
 
 	endAt atomic.Uint64 // The consumer gets endErr once it has had this many results, and no other is ready.
 	_     cacheLine
@@ -43,7 +43,7 @@ type cacheLine [64]byte
 type cell[Out any] struct {
 	out   Out
 	size  int64
-	task  *task.Task // In an ordered window, this is the item's own, if it has one.
+	task  atomic.Pointer[task.Task] // In an ordered window, this is the item's own, if it has one.
 	ready atomic.Bool
 }
 
@@ -101,23 +101,25 @@ func (r *results[Out]) publish(c *cell[Out], out Out, size int64) {
 }
 
 // End makes err, which is nil for a success, follow the first results, unless an end has been set that is no later.
-func (r *results[Out]) End(at uint64, err error) {
+// It reports whether it did.
+func (r *results[Out]) End(at uint64, err error) (earliest bool) {
 	r.mu.Lock()
-	earliest := at < r.endAt.Load()
+	earliest = at < r.endAt.Load()
 	if earliest {
 		r.endErr = err
 		r.endAt.Store(at)
 	}
 	r.mu.Unlock()
 	if !earliest {
-		return
+		return false
 	}
 	jitter.Point()
 	r.toConsumer.Notify(nil)
 	r.toProducer.Notify(nil)
-	if err != nil {
-		r.onFailure(at, err)
+	if err != nil && r.onFailure != nil {
+		r.onFailure()
 	}
+	return true
 }
 
 // Ended reports whether reading on is pointless.
@@ -150,7 +152,7 @@ func (r *results[Out]) pass(await func() error, out func(Out) error) (more bool,
 	}
 	var none Out
 	value := c.out
-	c.out, c.task = none, nil
+	c.out = none
 	if err := out(value); err != nil {
 		return false, err
 	}

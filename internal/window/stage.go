@@ -40,7 +40,7 @@ type lender struct {
 	runnable task.Listeners
 
 	mu    sync.Mutex
-	lists []*taskList // The slice is replaced, never changed.
+	lists []*task.Set // The slice is replaced, never changed.
 }
 
 func newStage(ctx context.Context) *stage {
@@ -60,21 +60,21 @@ func newStage(ctx context.Context) *stage {
 }
 
 // list lets the lender's wait run the tasks, until unlist is called.
-func (s *stage) list(tasks *taskList) (unlist func()) {
+func (s *stage) list(tasks *task.Set) (unlist func()) {
 	l := s.input.lender
 	if l == nil {
 		return func() {}
 	}
-	tasks.runnable = &l.runnable
-	l.edit(func(lists []*taskList) []*taskList { return append(lists, tasks) })
+	tasks.Runnable = &l.runnable
+	l.edit(func(lists []*task.Set) []*task.Set { return append(lists, tasks) })
 	return func() {
-		l.edit(func(lists []*taskList) []*taskList {
-			return slices.DeleteFunc(lists, func(other *taskList) bool { return other == tasks })
+		l.edit(func(lists []*task.Set) []*task.Set {
+			return slices.DeleteFunc(lists, func(other *task.Set) bool { return other == tasks })
 		})
 	}
 }
 
-func (l *lender) edit(change func([]*taskList) []*taskList) {
+func (l *lender) edit(change func([]*task.Set) []*task.Set) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.lists = change(slices.Clone(l.lists))

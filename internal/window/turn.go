@@ -53,7 +53,7 @@ func (w *Window[In, Out]) offer(in In, size int64) error {
 		ts.tail = newChain[item[In, Out]]()
 		ts.head = ts.tail // No runner has been made yet.
 	}
-	*ts.tail.prepare() = w.next(in, size)
+	*ts.tail.prepare() = item[In, Out]{in, size, w.nextPlace()}
 	ts.tail.advance()
 	w.added(size)
 	ts.offered.Add(1)
@@ -70,7 +70,7 @@ func (w *Window[In, Out]) wantStandby(mode task.Mode) error {
 	}
 	s := w.NewTask(w.ctx)
 	s.runner = true
-	return w.launch(s, 0, func(t *task.Task) error { return w.Pool.Submit(t, mode) })
+	return w.launch(s, func(t *task.Task) error { return w.Pool.Submit(t, mode) })
 }
 
 // OnUnqueued says that a runner is no longer the standby.
@@ -111,10 +111,11 @@ func (s *Step[In, Out]) takeTurn(ctx context.Context) (err error) {
 // deliverAndClaim hands over the runner's result, if it has one, and gives it the next item, if there is one.
 // It reports whether that leaves more.
 func (s *Step[In, Out]) deliverAndClaim() (more bool) {
-	w, ts, done, size := s.window, &s.window.turns, s.cell, s.size
+	var done *cell[Out]
+	w, ts, size := s.window, &s.window.turns, s.size
 	w.mu.Lock()
-	if s.hasItem && w.Unordered {
-		done = w.takeCellLocked()
+	if s.hasItem {
+		done = s.cellLocked()
 	}
 	next := w.unclaimedLocked()
 	if s.hasItem = next != nil; s.hasItem {
@@ -136,7 +137,7 @@ func (w *Window[In, Out]) unclaimedLocked() *item[In, Out] {
 	if ts.claimed == ts.seenOffered {
 		ts.seenOffered = ts.offered.Load()
 	}
-	if ts.claimed == ts.seenOffered || ts.head.cell().position >= w.endAt.Load() {
+	if ts.claimed == ts.seenOffered || ts.head.cell().place.position() >= w.endAt.Load() {
 		return nil
 	}
 	return ts.head.cell()
@@ -144,15 +145,15 @@ func (w *Window[In, Out]) unclaimedLocked() *item[In, Out] {
 
 // failUnclaimed follows the loss of the standby, whose fate is that of the item that it would have had.
 func (w *Window[In, Out]) failUnclaimed(err error) {
-	position := uint64(noEnd)
 	w.mu.Lock()
-	if next := w.unclaimedLocked(); next != nil {
-		position = next.position
+	next := w.unclaimedLocked()
+	if next == nil {
+		w.mu.Unlock()
+		return
 	}
+	place := next.place
 	w.mu.Unlock()
-	if position != noEnd {
-		w.fail(position, err)
-	}
+	w.fail(place, err)
 }
 
 // A speedometer belongs to the consumer, and says when results flow fast.

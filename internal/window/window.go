@@ -5,15 +5,14 @@
 // it is done. A failure is not a result: it sets the position at which the consumer stops, and cancels the items
 // after that. An earlier failure moves the position forward. In an unordered window it is always the very front.
 //
-// The producer lists a task and then looks at that position. A failure sets the position and then looks at the list.
+// The producer puts a task in its cell, or in the list if it has none, and then looks at that position.
+// A failure sets the position and then looks for tasks.
 package window
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
-	"sync"
 
 	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/task"
@@ -39,41 +38,26 @@ type Window[In, Out any] struct {
 	NewTask   func(ctx context.Context) *Step[In, Out]
 	Unordered bool
 
-	ctx   context.Context
-	tasks *taskList
+	ctx context.Context
+	// This has, until they settle, the tasks that no cell has and those that a wait may have to run.
+	// It stands apart, since somebody may keep a task's context.
+	tasks *task.Set
 	results[Out]
 	tail  cursor[cell[Out]] // This is the producer's, or if the window is unordered, under the lock of the results.
 	turns turns[In, Out]
-
-	aborting  sync.Mutex
-	abortable []placed // These are the tasks that the first failure has spared, in order. It is nil until then.
-}
-
-// A taskList has a window's tasks until they settle. It stands apart, since somebody may keep a task's context.
-type taskList struct {
-	task.Set
-	emptied  task.Listeners
-	runnable *task.Listeners // This is set if a wait may have to run the tasks.
-}
-
-type placed struct {
-	task     *task.Task
-	position uint64
 }
 
 // An item is an input, and where its result goes.
 type item[In, Out any] struct {
-	in       In
-	position uint64
-	size     int64
-	cell     *cell[Out] // This is nil in an unordered window.
+	in    In
+	size  int64
+	place cursor[cell[Out]] // In an unordered window this is unset, which puts every item at the very front.
 }
 
 // A Step is a task of a window. It is made for one item, or else it is a runner, which claims its items.
 type Step[In, Out any] struct {
 	task.Task
 	window *Window[In, Out]
-	list   *taskList
 	inList task.Membership
 	item[In, Out]
 	out             Out
@@ -84,30 +68,30 @@ var errOver = errors.New("executor: an item was given to a stage that is over")
 
 // Init readies w for tasks that are submitted with ctx.
 func (w *Window[In, Out]) Init(ctx context.Context) {
-	w.ctx, w.tasks, w.tail, w.onFailure = ctx, new(taskList), w.init(), w.abortFrom
-	w.tasks.Emptied = &w.tasks.emptied
+	w.ctx, w.tasks, w.tail = ctx, new(task.Set), w.init()
 }
 
 // Add makes a task for the next item, and has submit give that to the pool. If it returns [task.ErrNoRoom],
 // the item can be added again. Any other error ends the window.
 func (w *Window[In, Out]) Add(in In, size int64, submit func(*task.Task) error) error {
 	s := w.NewTask(w.ctx)
-	if s.item, s.hasItem = w.next(in, size), true; s.cell != nil {
-		s.cell.task = &s.Task
+	s.item, s.hasItem = item[In, Out]{in, size, w.nextPlace()}, true
+	if !w.Unordered {
+		s.place.cell().task.Store(&s.Task)
 	}
-	err := w.launch(s, w.read, submit)
+	err := w.launch(s, submit)
 	if err == nil {
 		w.added(size)
 	}
 	return err
 }
 
-func (w *Window[In, Out]) next(in In, size int64) item[In, Out] {
-	it := item[In, Out]{in: in, position: w.read, size: size}
+func (w *Window[In, Out]) nextPlace() (place cursor[cell[Out]]) {
 	if !w.Unordered {
-		it.cell = w.tail.prepare()
+		w.tail.prepare()
+		place = w.tail
 	}
-	return it
+	return place
 }
 
 func (w *Window[In, Out]) added(size int64) {
@@ -116,11 +100,12 @@ func (w *Window[In, Out]) added(size int64) {
 	}
 }
 
-// launch submits s, unless the window ends at the given position or before.
-func (w *Window[In, Out]) launch(s *Step[In, Out], position uint64, submit func(*task.Task) error) error {
-	s.window, s.list = w, w.tasks
-	s.inList = w.tasks.Join(&s.Task)
-	if jitter.Point(); position >= w.endAt.Load() {
+// launch submits s, unless the window ends before its item.
+func (w *Window[In, Out]) launch(s *Step[In, Out], submit func(*task.Task) error) error {
+	if s.window = w; s.runner || w.Unordered || w.tasks.Runnable != nil {
+		s.inList = w.tasks.Join(&s.Task)
+	}
+	if jitter.Point(); s.place.position() >= w.endAt.Load() {
 		task.Abort(context.Canceled, &s.Task)
 	}
 	err := submit(&s.Task)
@@ -133,7 +118,7 @@ func (w *Window[In, Out]) First() *task.Task {
 	if w.Len() == 0 {
 		return nil
 	}
-	return w.head.cell().task
+	return w.head.cell().task.Load()
 }
 
 // Pass waits for the next result of an ordered window and gives it to out. It reports false at the end, or with an
@@ -151,52 +136,61 @@ func (w *Window[In, Out]) first(yield func(*task.Task) bool) {
 }
 
 // Finish says that the input is over, and why if it is not complete.
-func (w *Window[In, Out]) Finish(err error) { w.fail(w.read, err) }
-
-func (w *Window[In, Out]) fail(position uint64, err error) {
-	if w.Unordered && err != nil {
-		position = 0
+func (w *Window[In, Out]) Finish(err error) {
+	if err == nil {
+		w.End(w.read, nil)
+	} else {
+		w.fail(w.nextPlace(), err)
 	}
-	w.End(position, err)
+}
+
+// fail ends the window at an item, and cancels those after it.
+func (w *Window[In, Out]) fail(place cursor[cell[Out]], err error) {
+	if before := w.endAt.Load(); w.End(place.position(), err) {
+		task.Abort(context.Canceled, w.tasksBetween(place, before)...)
+	}
+}
+
+// tasksBetween returns the tasks of the items from a place up to a position.
+// The items from there on have been seen to, so a cascade of ever earlier failures does not look at them all each time.
+func (w *Window[In, Out]) tasksBetween(place cursor[cell[Out]], to uint64) []*task.Task {
+	tasks, from := w.tasks.Snapshot(), place.position()
+	if from > 0 {
+		w.mu.Lock() // A runner's position changes under this.
+		tasks = slices.DeleteFunc(tasks, func(t *task.Task) bool {
+			s := t.Body().(*Step[In, Out])
+			return !s.runner || s.place.position() < from
+		})
+		w.mu.Unlock()
+	}
+	return append(tasks, tasksOfCells(place, to)...)
+}
+
+func tasksOfCells[Out any](from cursor[cell[Out]], to uint64) (tasks []*task.Task) {
+	for ; from.segment != nil && from.position() < to; from.advance() {
+		if t := from.cell().task.Load(); t != nil {
+			tasks = append(tasks, t)
+		}
+	}
+	return tasks
+}
+
+// cancel ends the window at once, and returns the tasks that were left. It is for the consumer.
+func (w *Window[In, Out]) cancel() []*task.Task {
+	w.End(0, context.Canceled)
+	left := slices.DeleteFunc(append(w.tasks.Snapshot(), tasksOfCells(w.head, noEnd)...), (*task.Task).Settled)
+	task.Abort(context.Canceled, left...)
+	return left
 }
 
 // Stop cancels what is left, and returns once every task has settled. The producer has stopped.
 func (w *Window[In, Out]) Stop() {
-	w.End(0, context.Canceled)
-	if !w.tasks.Empty() {
-		w.abortFrom(0, nil) // A window may have ended with no failure, or a task may have ended the goroutine that was at this.
-		defer w.tasks.emptied.Listen(w.toConsumer).Cancel()
-		_ = w.Pool.Await(context.WithoutCancel(w.ctx), task.Wait{Over: w.tasks.Empty, Signal: w.toConsumer}) // This cannot fail.
-	}
-}
-
-// abortFrom cancels the tasks of the items from a position on.
-func (w *Window[In, Out]) abortFrom(position uint64, _ error) {
-	if position == 0 {
-		task.Abort(context.Canceled, w.tasks.Snapshot()...)
-	} else {
-		task.Abort(context.Canceled, w.takeFrom(position)...)
-	}
-}
-
-// takeFrom sorts the tasks once, so that a cascade of ever earlier failures does not look at them all each time.
-func (w *Window[In, Out]) takeFrom(position uint64) (later []*task.Task) {
-	w.aborting.Lock()
-	defer w.aborting.Unlock()
-	if w.abortable == nil {
-		tasks := w.tasks.Snapshot()
-		w.abortable = make([]placed, len(tasks))
-		w.mu.Lock() // A runner's position changes under this.
-		for i, t := range tasks {
-			w.abortable[i] = placed{t, t.Body().(*Step[In, Out]).position}
+	ctx := context.WithoutCancel(w.ctx)
+	for left := w.cancel(); len(left) > 0; left = w.cancel() { // A runner may have called for another meanwhile.
+		for _, t := range left {
+			_ = w.Pool.Await(ctx, task.Wait{Over: t.Settled, Task: t}) // This cannot fail.
 		}
-		w.mu.Unlock()
-		slices.SortFunc(w.abortable, func(a, b placed) int { return cmp.Compare(a.position, b.position) })
 	}
-	for last := len(w.abortable) - 1; last >= 0 && w.abortable[last].position >= position; last-- {
-		later, w.abortable = append(later, w.abortable[last].task), w.abortable[:last]
-	}
-	return later
 }
 
 // Call runs the function on the step's item, or on those of a runner's turn.
@@ -229,46 +223,49 @@ func (s *Step[In, Out]) OnEnd(how task.Outcome, err error) {
 	switch s.hasItem = false; {
 	case task.IsNoRoom(err):
 	case hadItem:
-		s.window.fail(s.position, err)
+		s.window.fail(s.place, err)
 	case how != task.Refused: // Whoever submits a runner sees to that.
 		s.window.failUnclaimed(err)
 	}
 }
 
 // OnRunnable tells the wait that may want to run s.
-func (s *Step[In, Out]) OnRunnable() {
-	if runnable := s.list.runnable; runnable != nil {
-		if s.Latest() != &s.Task {
-			s.inList.Refresh()
-		}
-		runnable.Notify(&s.Task)
-	}
-}
+func (s *Step[In, Out]) OnRunnable() { s.inList.Announce(&s.Task) }
 
 // OnSettled hands the result over, and leaves nothing for a kept context to hold.
 func (s *Step[In, Out]) OnSettled() {
 	if s.hasItem {
 		s.deliver()
 	}
+	if s.inList.End(); s.runner { // A failure may be reading its place.
+		w := s.window
+		w.mu.Lock()
+		defer w.mu.Unlock()
+	}
 	var none Out
-	s.window, s.cell, s.out = nil, nil, none
-	s.inList.End()
+	s.window, s.place.segment, s.out = nil, nil, none
 }
 
 func (s *Step[In, Out]) deliver() {
-	w, c := s.window, s.cell
-	if s.hasItem = false; w.Unordered {
-		w.mu.Lock()
-		c = w.takeCellLocked()
-		w.mu.Unlock()
+	w := s.window
+	if !w.Unordered {
+		w.publish(s.place.cell(), s.out, s.size)
+		return
 	}
+	w.mu.Lock()
+	c := s.cellLocked()
+	w.mu.Unlock()
 	if c != nil {
 		w.publish(c, s.out, s.size)
 	}
 }
 
-// takeCellLocked returns the next cell of an unordered window, or nil once that has failed.
-func (w *Window[In, Out]) takeCellLocked() *cell[Out] {
+// cellLocked returns the cell for the result of s. In an unordered window it takes the next, or none after a failure.
+func (s *Step[In, Out]) cellLocked() *cell[Out] {
+	w := s.window
+	if !w.Unordered {
+		return s.place.cell()
+	}
 	if w.endErr != nil {
 		return nil
 	}
