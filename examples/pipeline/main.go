@@ -19,7 +19,7 @@ import (
 
 func main() {
 	var limits limits
-	flag.IntVar(&limits.rate, "rate", 200, "the most requests in a second, retries included (1 or more)")
+	flag.IntVar(&limits.rate, "rate", 200, "requests in a second, retries included (1 or more)")
 	flag.IntVar(&limits.batch, "batch", 100, "the most results in one write (1 or more)")
 	flag.Usage = func() {
 		fmt.Fprintf(os.Stderr, "usage: pipeline [-rate N] [-batch N] [FILE]\n"+

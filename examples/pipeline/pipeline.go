@@ -14,6 +14,7 @@ import (
 
 const (
 	workers        = 16
+	maxWindow      = 2048
 	attemptTimeout = 5 * time.Second
 	maxAttempts    = 5
 	firstPause     = 50 * time.Millisecond
@@ -38,7 +39,8 @@ func enrich(ctx context.Context, lines stream.Source[line], lookUp func(context.
 	write func([]record) error, limits limits,
 ) error {
 	// Each attempt is a start of its own, so the throttle counts retries too.
-	limiter := rate.NewLimiter(rate.Limit(limits.rate), 1)
+	// Timers fire late, so a high rate is reached only with a small burst.
+	limiter := rate.NewLimiter(rate.Limit(limits.rate), max(1, limits.rate/100))
 	pool, err := executor.NewFixed(workers, executor.WithThrottle(limiter.Wait))
 	if err != nil {
 		return err
@@ -53,7 +55,9 @@ func enrich(ctx context.Context, lines stream.Source[line], lookUp func(context.
 		return record{l, found}, nil
 	}
 	records := stream.Map(pool, lines, toRecord, &stream.Options[line]{
-		Task: []executor.TaskOption{executor.Timeout(attemptTimeout), executor.Retry(doublingPause)},
+		// Half a second of requests keeps the others going while a line waits for its retry, and is soon finished after Ctrl-C.
+		Window: min(max(limits.rate/2, workers), maxWindow),
+		Task:   []executor.TaskOption{executor.Timeout(attemptTimeout), executor.Retry(doublingPause)},
 	})
 	for batch, err := range stream.Batch(records, limits.batch, batchWait).All(ctx) {
 		if err != nil {

@@ -62,6 +62,13 @@ func (tr *trial) written() []int {
 	return slices.Concat(tr.batches...)
 }
 
+func busyLikeTheService(_ context.Context, number, attempt int) error {
+	if number%busyEvery == 0 && attempt == 1 {
+		return errors.New("busy")
+	}
+	return nil
+}
+
 func someLines(n int) *strings.Reader { return strings.NewReader(strings.Repeat("abc\n", n)) }
 
 func upTo(n int) (numbers []int) {
@@ -103,6 +110,15 @@ func TestRetriesCountAgainstTheRate(t *testing.T) {
 		for i, at := range tr.requests[1:] {
 			require.InDelta(t, 100*time.Millisecond, at.Sub(tr.requests[i]), float64(time.Microsecond))
 		}
+	})
+}
+
+func TestPausesBeforeRetriesDoNotLowerTheRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tr, start := trial{answer: busyLikeTheService}, time.Now()
+		require.NoError(t, tr.run(t.Context(), someLines(5000), limits{rate: 5000, batch: 100}))
+		require.Len(t, tr.requests, 5500)
+		assert.InDelta(t, 1.1, time.Since(start).Seconds(), 0.1)
 	})
 }
 
@@ -156,12 +172,7 @@ func TestResultsComeWhileInputIsSilentAndHalfALineNeverDoes(t *testing.T) {
 
 func TestCtrlCFinishesEveryLineThatWasTakenFromTheInput(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		tr := trial{answer: func(_ context.Context, number, attempt int) error {
-			if number%busyEvery == 0 && attempt == 1 {
-				return errors.New("busy")
-			}
-			return nil
-		}}
+		tr := trial{answer: busyLikeTheService}
 		reading, ctrlC := context.WithCancel(t.Context())
 		time.AfterFunc(time.Second, ctrlC)
 		input := someLines(100_000)
