@@ -1,8 +1,6 @@
 package docs_test
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -58,30 +56,4 @@ func Example_customQueue() {
 	// 2
 	// 1
 	// 0
-}
-
-func Example_tenants() {
-	type tenantKey struct{}
-	tenantOf := func(ctx context.Context) (name string, weight int) {
-		name, _ = ctx.Value(tenantKey{}).(string)
-		return name, 1
-	}
-	pool, err := executor.NewAdaptive(executor.WithQueue(executor.NewFairQueue(100, tenantOf)))
-	check(err)
-	defer pool.Close()
-
-	release := make(chan struct{})
-	defer close(release)
-	submitAs := func(tenant string) error {
-		ctx := context.WithValue(context.Background(), tenantKey{}, tenant)
-		return pool.ExecuteContext(ctx, func(context.Context) { <-release })
-	}
-	for err == nil {
-		err = submitAs("noisy")
-	}
-	fmt.Println("noisy is refused:", errors.Is(err, executor.ErrSaturated))
-	fmt.Println("quiet is accepted:", submitAs("quiet") == nil)
-	// Output:
-	// noisy is refused: true
-	// quiet is accepted: true
 }

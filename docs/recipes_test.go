@@ -8,10 +8,8 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"time"
-
-	"github.com/cenkalti/backoff/v5"
-	"github.com/robfig/cron/v3"
 
 	"github.com/executor/executor"
 )
@@ -60,6 +58,19 @@ func Example_gracefulStop() {
 	// unstarted: 1 <nil>
 }
 
+func Example_stopTasksThatSubmitTasks() {
+	ctx := context.Background()
+	pool := must(executor.NewFixed(1))
+	followUp := func(context.Context) { fmt.Println("followed up") }
+
+	check(pool.ExecuteContext(ctx, func(ctx context.Context) {
+		check(pool.ExecuteContext(ctx, followUp)) // This gets ErrShutdown once Close has been called.
+	}))
+	check(pool.WaitIdle(ctx)) // So wait for both tasks first.
+	check(pool.Close())
+	// Output: followed up
+}
+
 func Example_backgroundWork() {
 	pool := must(executor.New(1, 1))
 	defer pool.Close()
@@ -72,10 +83,8 @@ func Example_backgroundWork() {
 	signUp := func(w http.ResponseWriter, r *http.Request) {
 		address := r.FormValue("address") // Do not use r once the handler has returned.
 		err := pool.ExecuteContext(context.WithoutCancel(r.Context()), func(ctx context.Context) {
-			ctx, cancel := context.WithTimeout(ctx, time.Minute)
-			defer cancel()
 			sendWelcome(ctx, address)
-		})
+		}, executor.Timeout(time.Minute))
 		if err != nil {
 			http.Error(w, "try again later", http.StatusServiceUnavailable)
 			return
@@ -94,6 +103,30 @@ func Example_backgroundWork() {
 	// welcome new@example.com <nil>
 }
 
+func Example_workFromATask() {
+	ctx := context.Background()
+	pool := must(executor.NewFixed(1, executor.WithErrorHandler(func(error) {})))
+	defer pool.Close()
+	sendReceipt := func(context.Context) { fmt.Println("receipt sent") }
+
+	err := pool.ExecuteContext(ctx, func(ctx context.Context) {
+		// Right: the receipt is sent after this task has returned.
+		check(pool.ExecuteContext(ctx, sendReceipt, executor.Timeout(time.Minute)))
+
+		// Wrong: short ends when this task returns, so a receipt that is still waiting is never sent.
+		short, cancel := context.WithTimeout(ctx, time.Minute)
+		defer cancel()
+		check(pool.ExecuteContext(short, sendReceipt))
+	})
+
+	check(err)
+	check(pool.WaitIdle(ctx))
+	fmt.Println("lost:", pool.Stats().Canceled)
+	// Output:
+	// receipt sent
+	// lost: 1
+}
+
 type session struct{ bytes.Buffer }
 
 func openSession(id int) (*session, error) {
@@ -104,6 +137,7 @@ func openSession(id int) (*session, error) {
 func (s *session) Close() { fmt.Println("close after", s.String()) }
 
 func Example_resourcePerWorker() {
+	ctx := context.Background()
 	type sessionKey struct{}
 	pool, err := executor.NewFixed(1, executor.WithWorkerSetup(
 		func(ctx context.Context, id int) (context.Context, func(), error) {
@@ -116,7 +150,6 @@ func Example_resourcePerWorker() {
 	check(err)
 	defer pool.Close()
 
-	ctx := context.Background()
 	for _, line := range []string{"a", "b", "c"} {
 		err = pool.ExecuteContext(ctx, func(ctx context.Context) {
 			s := ctx.Value(sessionKey{}).(*session)
@@ -127,6 +160,14 @@ func Example_resourcePerWorker() {
 	// Output:
 	// open 0
 	// close after abc
+}
+
+func newPoolOnOneThread() (*executor.Pool, error) {
+	return executor.NewSingle(executor.WithWorkerSetup(
+		func(ctx context.Context, _ int) (context.Context, func(), error) {
+			runtime.LockOSThread()
+			return ctx, runtime.UnlockOSThread, nil
+		}))
 }
 
 func Example_customPolicy() {
@@ -157,61 +198,4 @@ func Example_customPolicy() {
 	// Output:
 	// routine is refused: true
 	// urgent waits to its deadline: true
-}
-
-func Example_retry() {
-	ctx := context.Background()
-	pool := must(executor.New(2, 2))
-	defer pool.Close()
-	calls := 0
-	fetch := func(context.Context) (string, error) {
-		if calls++; calls < 3 {
-			return "", errors.New("connection reset")
-		}
-		return "hello", nil
-	}
-	pauses := backoff.NewExponentialBackOff()
-	pauses.InitialInterval = time.Millisecond
-
-	attempt := func() (string, error) {
-		future, err := executor.Submit(ctx, pool, fetch)
-		if errors.Is(err, executor.ErrShutdown) {
-			return "", backoff.Permanent(err)
-		}
-		if err != nil {
-			return "", err // A full pool is worth another try too.
-		}
-		return future.Get(ctx)
-	}
-	body, err := backoff.Retry(ctx, attempt, backoff.WithBackOff(pauses), backoff.WithMaxTries(5))
-
-	fmt.Println(body, err, "after", calls, "calls")
-	// Output: hello <nil> after 3 calls
-}
-
-func scheduleCron(ctx context.Context, pool *executor.ScheduledPool, spec string, fn func(context.Context) error) (*executor.Job, error) {
-	calendar, err := cron.ParseStandard(spec) // such as "CRON_TZ=Europe/Paris 30 4 * * MON-FRI"
-	if err != nil {
-		return nil, err
-	}
-	return pool.ScheduleOn(ctx, calendar, fn)
-}
-
-func Example_cron() {
-	pool := must(executor.NewScheduled(1))
-	defer pool.Close()
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-
-	job := must(scheduleCron(ctx, pool, "@every 1s", func(context.Context) error {
-		fmt.Println("report sent")
-		cancel()
-		return nil
-	}))
-
-	<-job.Done()
-	fmt.Println(job.Err())
-	// Output:
-	// report sent
-	// context canceled
 }

@@ -148,11 +148,12 @@ func Example_pause() {
 	defer pool.Close()
 
 	g.Pause()
+	defer g.Resume() // This runs before Close, which would otherwise wait for ever.
 	check(pool.Execute(func() { fmt.Println("ran") }))
+
 	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Millisecond)
 	defer cancel()
 	fmt.Println("paused:", pool.WaitIdle(ctx))
-	g.Resume()
 	// Output:
 	// paused: context deadline exceeded
 	// ran
