@@ -441,6 +441,57 @@ func ExampleGroup_nested() {
 	// built app
 }
 
+// The group's context tells the loop that feeds it when to stop reading.
+func ExampleNewGroupContext() {
+	pool, err := executor.NewFixed(4)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.Close()
+
+	group, ctx := executor.NewGroupContext(context.Background(), pool)
+	group.SetLimit(4)
+	for line := 1; ctx.Err() == nil; line++ { // an input with no end
+		group.Go(ctx, func(context.Context) error {
+			if line == 100 {
+				return fmt.Errorf("line %d is malformed", line)
+			}
+			return nil
+		})
+	}
+	fmt.Println(group.Wait(ctx))
+	fmt.Println(context.Cause(ctx))
+	// Output:
+	// line 100 is malformed
+	// line 100 is malformed
+}
+
+// A refresh is skipped while the one before it is still going.
+func ExampleGroup_TryGo() {
+	pool, err := executor.NewFixed(4)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.Close()
+	ctx := context.Background()
+
+	refreshes := executor.NewGroup(pool)
+	refreshes.SetLimit(1)
+	reply := make(chan struct{})
+	refresh := func(context.Context) error {
+		<-reply
+		return nil
+	}
+	fmt.Println(refreshes.TryGo(ctx, refresh))
+	fmt.Println(refreshes.TryGo(ctx, refresh))
+	close(reply)
+	fmt.Println(refreshes.Wait(ctx))
+	// Output:
+	// true
+	// false
+	// <nil>
+}
+
 func ExampleInvokeAll() {
 	pool, err := executor.NewFixed(4)
 	if err != nil {
@@ -563,6 +614,114 @@ func ExampleKeyed() {
 	pool.Close()
 	fmt.Println(first.history, second.history)
 	// Output: [placed paid shipped] [placed paid shipped]
+}
+
+func ExampleSubmitKeyed() {
+	pool, err := executor.NewFixed(4)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.Close()
+	ctx := context.Background()
+
+	type account struct{ balance int }
+	savings := &account{balance: 100}
+	byAccount := executor.NewKeyed[*account](pool, 1000)
+	var withdrawals []*executor.Future[int]
+	for _, amount := range []int{70, 50, 30} {
+		withdrawal, err := executor.SubmitKeyed(ctx, byAccount, savings, func(context.Context) (int, error) {
+			if amount > savings.balance {
+				return savings.balance, fmt.Errorf("cannot withdraw %d", amount)
+			}
+			savings.balance -= amount
+			return savings.balance, nil
+		})
+		if err != nil {
+			log.Fatal(err)
+		}
+		withdrawals = append(withdrawals, withdrawal)
+	}
+	for _, withdrawal := range withdrawals {
+		fmt.Println(withdrawal.Get(ctx))
+	}
+	// Output:
+	// 30 <nil>
+	// 30 cannot withdraw 50
+	// 0 <nil>
+}
+
+// A slow host gets two requests at a time, and the rest of its pages hold no worker meanwhile.
+func ExampleKeyed_SetLimit() {
+	pool, err := executor.NewFixed(3)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.Close()
+
+	byHost := executor.NewKeyed[string](pool, 1000)
+	byHost.SetLimit(2)
+	requests, replies := make(chan string, 6), make(chan struct{})
+	defer close(replies)
+	fetch := func(host string) {
+		err := byHost.ExecuteContext(context.Background(), host, func(context.Context) {
+			requests <- host
+			<-replies
+		})
+		if err != nil {
+			log.Fatal(err)
+		}
+	}
+	for range 5 {
+		fetch("slow.example")
+	}
+	fmt.Println(<-requests, <-requests)
+	fetch("other.example")
+	fmt.Println(<-requests)
+	fmt.Println(pool.Stats().Queued, "pages wait")
+	// Output:
+	// slow.example slow.example
+	// other.example
+	// 3 pages wait
+}
+
+func ExampleTimeout() {
+	pool, err := executor.NewFixed(1)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.Close()
+
+	_, err = executor.Call(context.Background(), pool, func(ctx context.Context) (string, error) {
+		<-ctx.Done() // a server that never answers
+		return "", ctx.Err()
+	}, executor.Timeout(10*time.Millisecond)) // counts from the start, not from the submission
+	fmt.Println(err)
+	// Output: context deadline exceeded
+}
+
+func ExampleRetry() {
+	pool, err := executor.NewFixed(1)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.Close()
+
+	errBusy := errors.New("server is busy")
+	backOff := executor.Retry(func(attempt int, err error) (time.Duration, bool) {
+		fmt.Printf("attempt %d: %v\n", attempt, err)
+		return time.Millisecond << attempt, attempt < 5 && errors.Is(err, errBusy)
+	})
+	requests := 0
+	fmt.Println(executor.Call(context.Background(), pool, func(context.Context) (string, error) {
+		if requests++; requests < 3 {
+			return "", errBusy
+		}
+		return "pong", nil
+	}, backOff))
+	// Output:
+	// attempt 1: server is busy
+	// attempt 2: server is busy
+	// pong <nil>
 }
 
 func ExampleScheduledPool_Schedule() {
