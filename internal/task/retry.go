@@ -102,7 +102,7 @@ func (t *Task) conclude(how Outcome, err error) {
 // successor returns the attempt after t, which has ended with err. It has the ancestors that t has.
 func (t *Task) successor(err error) *Task {
 	from := &origin{Context: t.ctx}
-	if t.Parent() != nil {
+	if t.Generation() > 0 { // Those may all have ended, but a gate would take an earlier generation for a stranger.
 		from.parent, from.bound = t, t.kin().bound
 	}
 	order := Order{Priority: t.Order().Priority, Terms: t.Order().Terms}
