@@ -64,7 +64,7 @@ func (x *machine) anywhere() origin {
 
 // aside moves a call off its task's goroutine.
 func (x *machine) aside(from origin) origin {
-	if x.model().tasks[from.task].kind.periodic() {
+	if x.model().tasks[from.task].runsAgain() {
 		return x.outside() // The model would take a call that outlasts one run for the next run's.
 	}
 	from.inside = false
@@ -87,7 +87,7 @@ func (t *task) sharesContext() bool { return t.runs > 0 && t.kind != execute && 
 
 // submitter also draws the context of a task that has returned.
 func (x *machine) submitter() origin {
-	returned := x.model().ids(func(t *task) bool { return t.phase == over && t.sharesContext() && !t.kind.periodic() })
+	returned := x.model().ids(func(t *task) bool { return t.phase == over && t.sharesContext() && !t.runsAgain() })
 	if len(returned) == 0 || !oneIn(x.t, "outlived", 8) {
 		return x.anywhere()
 	}
@@ -113,7 +113,15 @@ func submitTask(x *machine) {
 	if r.kind != execute {
 		r.from = x.submitter()
 	}
-	x.submit(r)
+	x.submit(x.maybeRetried(r))
+}
+
+// maybeRetried gives further attempts to some of the tasks whose errors go to a future or a group.
+func (x *machine) maybeRetried(r request) request {
+	if (r.kind.future() || r.kind == groupMember) && oneIn(x.t, "retried", 3) {
+		r.retries, r.pause = between(x.t, "retries", 1, 3), seconds(x.t, "pause", 0, 3)
+	}
+	return r
 }
 
 func scheduleTask(x *machine) {
@@ -137,13 +145,19 @@ func scheduleTask(x *machine) {
 			r.period = seconds(x.t, "bad period", -1, 0)
 		}
 	}
-	x.submit(r)
+	x.submit(x.maybeRetried(r))
 }
 
 func submitKeyed(x *machine) {
 	if !x.crowded() {
-		x.submit(request{kind: keyed, from: x.submitter(), key: between(x.t, "key", 0, keys-1)})
+		x.submit(x.maybeRetried(request{kind: pick(x.t, "kind", keyed, keyedFuture), from: x.submitter(), key: between(x.t, "key", 0, keys-1)}))
 	}
+}
+
+func limitKeys(x *machine) {
+	n := pick(x.t, "limit", 1, 1, 1, 2, 2, 2, 3, -1, 0)
+	x.real.keyed.SetLimit(n)
+	x.do(fmt.Sprint("Keyed.SetLimit ", n), func(m *model) { m.limitKeys(n) })
 }
 
 func addMember(x *machine) {
@@ -161,7 +175,7 @@ func addMember(x *machine) {
 		r.group++
 		addGroup(x)
 	}
-	x.submit(r)
+	x.submit(x.maybeRetried(r))
 }
 
 func addGroup(x *machine) {
@@ -222,7 +236,9 @@ func waitForFutures(x *machine) {
 	} else {
 		q.verb, q.tasks = get, []int{pick(x.t, "future", futures...)}
 	}
-	if q.verb == get || !slices.Contains(q.tasks, q.from.task) {
+	// Which tasks of a key AsCompleted runs besides those of its futures is not promised.
+	isHeld := func(id int) bool { return x.model().tasks[id].phase == held }
+	if q.verb == get || !slices.Contains(q.tasks, q.from.task) && (q.from.task == none || !slices.ContainsFunc(q.tasks, isHeld)) {
 		x.begin(q)
 	}
 }
@@ -254,6 +270,9 @@ func finishTask(x *machine) {
 	ways := []outcome{ok, ok, ok, ok, ok, ok}
 	if t.kind != execute && t.kind != executeContext && t.kind != keyed {
 		ways = append(ways, failed(id), failed(id), cmp.Or(t.ctx.err, ok), cmp.Or(t.ctx.err, canceled))
+	}
+	if t.runs <= t.retries { // Otherwise few runs would come to a second attempt.
+		ways = append(ways, slices.Repeat([]outcome{failed(id)}, 12)...)
 	}
 	if t.runner != detached {
 		ways = append(ways, panicked)

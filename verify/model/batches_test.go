@@ -151,14 +151,14 @@ func (m *model) mapReplies(c *call) (replies []reply) {
 	return replies
 }
 
-// cancelAfterFailure cancels the items of a Map that come after one that has failed, once it has submitted them.
+// cancelAfterFailure cancels the items of a Map that come after one that has failed, even one that waits for room.
 func (m *model) cancelAfterFailure(c *call) (replies []reply) {
 	failedAt := m.firstFailure(c)
 	if failedAt == none {
 		return nil
 	}
 	for _, id := range c.tasks[failedAt+1 : c.sent] {
-		if t := &m.tasks[id]; m.answerOf(id) == ok && t.phase != over && !t.canceled {
+		if t := &m.tasks[id]; t.phase != over && !t.canceled {
 			replies = append(replies, func(m *model, _ *call) { m.abort(id, "") })
 		}
 	}

@@ -141,8 +141,10 @@ func (m *model) waitOf(c *call) wait {
 		}
 	case c.verb == groupWait:
 		w.wants, w.group = m.members(c.group), c.group
-	case c.verb == get, c.verb == asCompleted:
-		w.wants, w.partial = c.tasks, c.verb == asCompleted
+	case c.verb == get:
+		w.wants = m.withThoseAhead(c.tasks[0])
+	case c.verb == asCompleted:
+		w.wants, w.partial = c.tasks, true
 	case c.invokes() && c.sent == len(c.tasks):
 		w.wants = c.tasks
 	case c.verb == mapItems && c.yielded < min(c.sent, c.takes) && !m.readsOn(c):

@@ -9,7 +9,7 @@ import (
 	"github.com/executor/executor"
 )
 
-// This file models all that depends on time: keep-alive, deadlines and scheduling.
+// This file models all that depends on time: keep-alive, deadlines, scheduling and retries.
 // A time is the duration since the test began.
 
 const never = time.Duration(math.MaxInt64)
@@ -52,14 +52,37 @@ func (m *model) clockMoves() (moves []move) {
 			moves = append(moves, func(m *model) { m.endRoot(i, ending{err: deadline}) })
 		}
 	}
-	if len(m.delayed) > 0 && m.tasks[m.delayed[0]].since <= m.now {
-		moves = append(moves, func(m *model) {
-			for len(m.delayed) > 0 && m.tasks[m.delayed[0]].since <= m.now {
-				m.setBeside(m.delayed[0])
-			}
-		})
+	if m.isAnyDue() {
+		moves = append(moves, (*model).promote)
 	}
 	return moves
+}
+
+func (m *model) isAnyDue() bool { return len(m.delayed) > 0 && m.tasks[m.delayed[0]].since <= m.now }
+
+// promote lets workers have the first task that is due, and the scheduled ones that follow it.
+func (m *model) promote() {
+	if id := m.delayed[0]; m.tasks[id].paused() {
+		m.release(id)
+		return
+	}
+	for m.isAnyDue() && !m.tasks[m.delayed[0]].paused() {
+		m.setBeside(m.delayed[0])
+	}
+}
+
+func (m *model) mayRetry(t *task) bool {
+	return t.runs <= t.retries && m.doom(t) == "" && m.state == executor.StateRunning
+}
+
+// retry begins the pause after an attempt that has failed.
+func (m *model) retry(id int, how outcome) {
+	if m.loanTo(id) != nil { // A loan is for one attempt.
+		m.repay(id)
+	}
+	m.disown(id)
+	m.tasks[id].lastErr = how
+	m.arm(id, later(m.now, m.tasks[id].pause))
 }
 
 func (m *model) startJob(id int) {

@@ -123,6 +123,8 @@ func (c *config) drawQueue(t *rapid.T) {
 	}
 }
 
+func (c config) hasBuiltinQueue() bool { return c.queueKind != userStack && c.queueKind != userWrapper }
+
 // build makes the real pool. The second result is nil unless it can schedule.
 func (c config) build(opts ...executor.Option) (p *executor.Pool, s *executor.ScheduledPool, err error) {
 	opts = append(opts, executor.WithKeepAlive(c.keepAlive), executor.WithPolicy(policies[c.policy]))

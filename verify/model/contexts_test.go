@@ -166,7 +166,7 @@ func (m *model) children(id int) []int {
 	return m.ids(func(t *task) bool { return t.parent == id && t.bound })
 }
 
-// disown hands the children of a job's run to the job's own parent, since the next run is another task.
+// disown hands the children of a run or an attempt to the task's own parent, since the next is another task.
 func (m *model) disown(id int) {
 	job := &m.tasks[id]
 	for _, child := range m.ids(func(t *task) bool { return t.parent == id }) {

@@ -19,7 +19,7 @@ func (m *model) conclude() {
 	roomAtTheEnd := toCome <= m.capacity-len(m.queue) && m.queueKind != userStack && m.queueKind != priorityQueue
 	for _, id := range m.doomed() {
 		t := &m.tasks[id]
-		r, gated := m.roots[t.from.root], t.kind == keyed || t.kind == groupMember
+		r, gated := m.roots[t.from.root], t.kind.gated()
 		reasonIsFinal := !r.follows() && !r.expired(m.now)
 		if reasonIsFinal && noneToWake && (toCome == 0 || !gated && roomAtTheEnd) {
 			m.dropForContext(id)
@@ -101,7 +101,7 @@ func (m *model) mustNoticeShutdown(t *task) bool {
 // quiet reports whether no task of the pool runs or waits.
 func (m *model) quiet() bool {
 	return m.count(func(t *task) bool {
-		return t.waiting() || t.hasRunner() && t.runner != detached
+		return t.waiting() || t.paused() || t.hasRunner() && t.runner != detached
 	}) == 0
 }
 
@@ -123,6 +123,10 @@ func (m *model) shutdown() {
 		return
 	}
 	m.state = executor.StateShutdown
+	for _, id := range m.ids((*task).paused) {
+		m.countDrop(shutDown)
+		m.end(id, m.tasks[id].lastErr)
+	}
 	for _, id := range m.ids(func(t *task) bool {
 		return t.kind.periodic() && t.pending() || m.cancelDelayed && t.phase == delayed
 	}) {
@@ -136,8 +140,9 @@ func (m *model) stop(got []int) []int {
 	waiting, notDue := m.ids((*task).waiting), slices.Clone(m.delayed)
 	chains := [][]int{slices.Clone(m.queue)}
 	for key := range keys {
-		otherwise := func(id int) bool { return m.tasks[id].kind != keyed || m.tasks[id].key != key }
-		chains = append(chains, slices.DeleteFunc(slices.Concat(m.arrivals, m.held), otherwise))
+		otherwise := func(id int) bool { return !m.tasks[id].kind.hasKey() || m.tasks[id].key != key }
+		passed := slices.DeleteFunc(slices.Clone(m.arrivals), otherwise) // The queue may put these in any order.
+		chains = append(chains, slices.DeleteFunc(slices.Concat(passed[max(len(passed)-1, 0):], m.held), otherwise))
 	}
 
 	m.state, m.finishing = max(m.state, executor.StateStop), false
@@ -190,7 +195,7 @@ func (m *model) setKeepAlive(d time.Duration) outcome {
 }
 
 func (m *model) setQueueCapacity(n int) outcome {
-	if n < 0 || m.queueKind == userStack || m.queueKind == userWrapper {
+	if n < 0 || !m.hasBuiltinQueue() {
 		return invalid
 	}
 	m.capacity = n

@@ -19,25 +19,45 @@ type group struct {
 
 // underLimit reports whether the Keyed or Group has room for a task whose submitter can be made to wait.
 func (m *model) underLimit(t *task) bool {
-	if t.kind == keyed {
-		return m.count(func(o *task) bool { return o.kind == keyed && (o.waiting() || o.phase == taken) }) < m.keyedCapacity
+	passes := m.hasTurn(t) && !slices.ContainsFunc(m.held, func(id int) bool { return sameLine(&m.tasks[id], t) })
+	if !t.kind.hasKey() {
+		return passes
 	}
-	return m.hasTurn(t) && !slices.ContainsFunc(m.held, func(id int) bool { return sameGate(&m.tasks[id], t) })
+	unstarted := m.count(func(o *task) bool { return o.kind.hasKey() && o.runs == 0 && (o.waiting() || o.phase == taken) })
+	return unstarted < m.keyedCapacity || passes && m.hasFreeWorker()
 }
 
-// hasTurn reports whether the task's key is free, or its group below the limit.
+// hasFreeWorker reports whether one more task of the Keyed would start at once.
+func (m *model) hasFreeWorker() bool {
+	if slices.ContainsFunc(m.held, func(id int) bool { return m.tasks[id].kind.hasKey() && m.hasTurn(&m.tasks[id]) }) {
+		return false // That one goes to the pool first.
+	}
+	places := min(max(m.workers(), m.wantedWorkers()), m.max)
+	growsForEach := m.capacity == 0 && m.hasBuiltinQueue() && len(m.arrivals) == 0 && m.workers() < m.max
+	return len(m.arrivals) < places-m.busy-m.free || growsForEach
+}
+
+func (m *model) limitKeys(n int) {
+	if m.zeroKeyLimit = n == 0; n != 0 {
+		m.keyLimit = n
+	}
+}
+
+// hasTurn reports whether the task's key or group is below the limit.
 func (m *model) hasTurn(t *task) bool {
-	limit := 1
+	limit := m.keyLimit
 	if t.kind == groupMember {
 		limit = m.groups[t.group].limit
 	}
 	return limit < 0 || limit > m.count(func(o *task) bool {
 		metShutdown := o.kind == groupMember && o.phase == turnedAway && o.result == shutDown // That was past the limit.
-		return sameLine(o, t) && (metShutdown || o.hasRunner() || slices.Contains([]phase{cleared, blocked, beside, queued, failing}, o.phase))
+		return sameLine(o, t) && (metShutdown || o.hasRunner() || slices.Contains([]phase{cleared, blocked, delayed, beside, queued, failing}, o.phase))
 	})
 }
 
-func sameGate(a, b *task) bool { return a.kind == b.kind && a.group == b.group }
+func sameGate(a, b *task) bool {
+	return a.kind.hasKey() && b.kind.hasKey() || a.kind == b.kind && a.group == b.group
+}
 func sameLine(a, b *task) bool { return sameGate(a, b) && a.key == b.key }
 
 // exempt reports whether the submitter might wait for itself, as a running task of the Keyed or Group or its descendant.
@@ -64,7 +84,7 @@ func (m *model) pass(id int) {
 	t := &m.tasks[id]
 	t.justLetIn = t.justLetIn || t.phase == atLimit && m.actsForTask(t.from)
 	switch {
-	case t.kind == keyed:
+	case t.kind.hasKey():
 		m.hold(id)
 	case m.hasRoom():
 		m.accept(id)
@@ -98,7 +118,7 @@ func (m *model) releaseMoves() (moves []move) {
 		})
 	}
 	for _, id := range m.ids(func(t *task) bool { return t.phase == atLimit && m.doom(t) == "" && m.isOpenTo(t) && m.underLimit(t) }) {
-		if m.tasks[id].kind == keyed || m.mayAdmit() {
+		if m.tasks[id].kind.hasKey() || m.mayAdmit() {
 			moves = append(moves, func(m *model) { m.pass(id) })
 		}
 	}
@@ -115,6 +135,14 @@ func (m *model) releaseMoves() (moves []move) {
 		}
 	}
 	return moves
+}
+
+// withThoseAhead lists the task, and while it is held, the others of its key.
+func (m *model) withThoseAhead(id int) []int {
+	if t := &m.tasks[id]; t.phase == held {
+		return m.ids(func(other *task) bool { return sameLine(other, t) })
+	}
+	return []int{id}
 }
 
 func (m *model) members(g int) []int {

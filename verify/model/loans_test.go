@@ -50,7 +50,7 @@ func (m *model) waits() (waits []wait) {
 			continue
 		}
 		w := wait{by: waiter{none, id}, from: t.from, wants: []int{id}, group: none, partial: true, stale: !t.waitsForRoom()}
-		if t.phase != blocked && (t.kind == keyed || t.kind == groupMember) {
+		if t.phase != blocked && t.kind.gated() {
 			w.wants = m.ids(func(other *task) bool { return sameGate(other, t) })
 			if t.kind == groupMember {
 				w.group = t.group

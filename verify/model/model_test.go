@@ -44,7 +44,7 @@ func TestScheduling(t *testing.T) {
 }
 
 func TestKeyed(t *testing.T) {
-	check(t, anyPreset, times(8, submitKeyed))
+	check(t, anyPreset, times(8, submitKeyed), times(1, limitKeys))
 }
 
 func TestGroup(t *testing.T) {
@@ -63,7 +63,7 @@ func TestNesting(t *testing.T) {
 
 func TestEverythingAtOnce(t *testing.T) {
 	check(t, []preset{newPool, newScheduled},
-		times(3, scheduleTask), times(3, submitKeyed), times(3, addMember), times(1, waitForGroup), times(1, startBatch))
+		times(3, scheduleTask), times(3, submitKeyed), times(1, limitKeys), times(3, addMember), times(1, waitForGroup), times(1, startBatch))
 }
 
 func times(n int, a action) []action { return slices.Repeat([]action{a}, n) }
@@ -83,7 +83,7 @@ func check(t *testing.T, presets []preset, more ...[]action) {
 			sys, err := newSystem(c)
 			require.NoError(t, err)
 			defer sys.abandon()
-			x.real, x.models = sys, []*model{{facts: facts{config: c}, roots: []root{{task: none}}}}
+			x.real, x.models = sys, []*model{{facts: facts{config: c, keyLimit: 1}, roots: []root{{task: none}}}}
 			x.nesting = pick(t, "nesting", 2, 2, 4)
 			x.do(fmt.Sprintf("%+v", c), func(*model) {})
 			addContext(x)

@@ -26,6 +26,8 @@ func (m *model) submit(id int) {
 	switch {
 	case t.kind.periodic():
 		m.startJob(id)
+	case t.kind.hasKey() && m.zeroKeyLimit:
+		m.refuse(id, invalid)
 	case m.doom(t) != "":
 		m.refuse(id, m.doom(t))
 	case t.kind == groupMember && m.groups[t.group].err != "":
@@ -34,7 +36,7 @@ func (m *model) submit(id int) {
 		m.reject(id, shutDown)
 	case t.kind.scheduled():
 		m.arm(id, later(m.now, t.delay))
-	case t.kind == keyed || t.kind == groupMember:
+	case t.kind.gated():
 		m.submitLimited(id)
 	case m.hasRoom():
 		m.accept(id)
@@ -303,7 +305,7 @@ func (m *model) runOrDrop(id int) {
 		m.vacate(id)
 		return
 	}
-	t.phase, t.started, t.awaitsSetup, t.ctx = running, m.now, false, ending{}
+	t.phase, t.started, t.awaitsSetup, t.ctx, t.lastErr = running, m.now, false, ending{}, ""
 	t.runs++
 	if t.runner != detached {
 		m.hook(began(m.now - t.since))
@@ -344,6 +346,8 @@ func (m *model) wrapUp(id int, how outcome, cutShort ending) {
 	switch {
 	case t.kind.periodic():
 		m.repeat(id)
+	case how != ok && !abrupt && m.mayRetry(t):
+		m.retry(id, how)
 	case t.kind == groupMember && how == canceled && cutShort.cause == stopped:
 		m.end(id, joined([]outcome{canceled, stopped}))
 	default:
@@ -389,7 +393,7 @@ func (m *model) end(id int, result outcome) {
 	case t.kind == batchMember && result == ok:
 		m.endRace(id)
 	case t.kind != groupMember || result == ok || m.groups[t.group].err != "":
-	case t.runs > 0:
+	case t.runs > 0 && t.lastErr == "":
 		m.failGroup(t.group, result) // before its worker can start another member
 	default:
 		t.phase = failing

@@ -45,6 +45,7 @@ const (
 	fixedDelay     kind = "ScheduleWithFixedDelay"
 	onCalendar     kind = "ScheduleOn"
 	keyed          kind = "Keyed.ExecuteContext"
+	keyedFuture    kind = "SubmitKeyed"
 	groupMember    kind = "Group.Go"
 	batchMember    kind = "batch" // of InvokeAll, InvokeAny or Map
 )
@@ -52,7 +53,9 @@ const (
 func (k kind) periodic() bool  { return k == fixedRate || k == fixedDelay || k == onCalendar }
 func (k kind) job() bool       { return k == schedule || k.periodic() }
 func (k kind) scheduled() bool { return k == submitAfter || k.job() }
-func (k kind) future() bool    { return k == submit || k == submitAfter }
+func (k kind) future() bool    { return k == submit || k == submitAfter || k == keyedFuture }
+func (k kind) hasKey() bool    { return k == keyed || k == keyedFuture }
+func (k kind) gated() bool     { return k.hasKey() || k == groupMember }
 
 // subtask reports whether the submitter is one that will wait for the task.
 func (k kind) subtask() bool { return k == groupMember || k == batchMember }
@@ -65,7 +68,12 @@ type request struct {
 	key, group    int
 	delay, period time.Duration
 	last          time.Duration // a calendar's last time
+	retries       int           // how many attempts may follow the first
+	pause         time.Duration // before each of those
 }
+
+// runsAgain reports whether the function may be called more than once.
+func (r request) runsAgain() bool { return r.kind.periodic() || r.retries > 0 }
 
 type phase int
 
@@ -75,7 +83,7 @@ const (
 	cleared                 // it has passed every check, and its submitter has yet to join the line for the pool
 	turnedAway              // it is refused, and its submitter has yet to hear
 	blocked                 // its submitter waits for room in the pool
-	delayed                 // accepted, not yet due
+	delayed                 // accepted, not yet due, or between two attempts
 	held                    // accepted, behind its key or its group's limit
 	beside                  // accepted and free to run, but not in the queue
 	queued
@@ -115,12 +123,14 @@ type task struct {
 	answer   outcome // what the submission returns
 	how      outcome // its function ended, while it is returning
 	result   outcome // how it ended
+	lastErr  outcome // of the attempt before, while another has yet to start
 	lastRun  bool    // it is a periodic job on which Cancel was called during a run
 
 	since, started time.Duration // since is when it was submitted, or falls due
 }
 
 func (t *task) waiting() bool { return t.phase == held || t.phase == beside || t.phase == queued }
+func (t *task) paused() bool  { return t.phase == delayed && t.lastErr != "" }
 func (t *task) pending() bool { return t.waiting() || t.phase == delayed }
 
 func (t *task) hasRunner() bool {
@@ -162,6 +172,9 @@ type facts struct {
 
 	mostSleepers int  // the most tasks that were asleep in a wait at once, in this step
 	lostPatience bool // a wait has hesitated in vain, so later ones need not
+
+	keyLimit     int  // negative for no limit
+	zeroKeyLimit bool // the last limit that was set is 0, so the one before holds for the tasks that came earlier
 
 	totals executor.Stats // only Largest and the counters
 	warned bool           // the error handler has heard of a cancelled ExecuteContext task

@@ -206,6 +206,9 @@ func (s *system) submit(r request) {
 	if r.priority != 0 {
 		opts = append(opts, executor.Priority(r.priority))
 	}
+	if r.retries > 0 {
+		opts = append(opts, executor.Retry(func(attempt int, _ error) (time.Duration, bool) { return r.pause, attempt <= r.retries }))
+	}
 	groups := s.groups
 	s.at(r.from, func(ctx context.Context) {
 		var future *executor.Future[int]
@@ -219,7 +222,7 @@ func (s *system) submit(r request) {
 		case submit:
 			future, err = executor.Submit(ctx, s.pool, valueFn, opts...)
 		case submitAfter:
-			future, err = executor.SubmitAfter(ctx, s.scheduler, r.delay, valueFn)
+			future, err = executor.SubmitAfter(ctx, s.scheduler, r.delay, valueFn, opts...)
 		case schedule:
 			job, err = s.scheduler.Schedule(ctx, r.delay, errFn)
 		case fixedRate:
@@ -230,6 +233,8 @@ func (s *system) submit(r request) {
 			job, err = s.scheduler.ScheduleOn(ctx, calendar{r, s.epoch}, errFn)
 		case keyed:
 			err = s.keyed.ExecuteContext(ctx, r.key, fn)
+		case keyedFuture:
+			future, err = executor.SubmitKeyed(ctx, s.keyed, r.key, valueFn, opts...)
 		case groupMember:
 			groups[r.group].Go(ctx, errFn, opts...)
 		}
