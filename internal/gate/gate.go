@@ -277,7 +277,7 @@ func (g *Gate[K]) passLocked(t *Ticket[K]) {
 	t.lane.taken++
 	t.inPassed = g.passed.Join(&t.Task)
 	if g.keepsLines {
-		t.joinLineLocked()
+		t.lane.lineLocked() // OnRunnable puts t in it.
 	}
 }
 
@@ -402,6 +402,7 @@ func (t *Ticket[K]) OnUnqueued(bool) {
 func (t *Ticket[K]) OnRunnable() {
 	t.inPassed.Announce(&t.Task)
 	if line := t.lane.line.Load(); line != nil {
+		line.add(&t.Task)
 		line.runnable.Notify(&t.Task)
 	}
 }

@@ -7,20 +7,29 @@ import (
 	"github.com/executor/executor/internal/task"
 )
 
-// A line lists the tasks that have the slots of one key, for the waits that want a task which is held behind them.
-// Those hold the pool's lock, and so cannot take the gate's.
+// A line lists the tasks of one key that have a slot and have yet to start, for the waits that want a task which is held
+// behind them. Those hold the pool's lock, and so cannot take the gate's.
+// It forgets a task that has started, so that a look does not cost more under a higher limit. A further attempt joins anew.
 type line struct {
 	runnable task.Listeners
 
-	mu     sync.Mutex
-	passed []*task.Task // These may include some that are over.
+	mu      sync.Mutex
+	passed  []*task.Task // These may include some that have started.
+	pruneAt int          // This is the length at which add next looks for those.
 }
 
-func (l *line) add(t *task.Task, slotsTaken uint64) {
+func cannotStart(t *task.Task) bool { return !t.Unstarted() }
+
+// add lists the attempt of t that could start, if there is one.
+func (l *line) add(t *task.Task) {
+	if t = t.Startable(); t == nil {
+		return
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if uint64(len(l.passed)) >= 2*slotsTaken {
-		l.passed = slices.DeleteFunc(l.passed, (*task.Task).Settled)
+	if len(l.passed) >= l.pruneAt {
+		l.passed = slices.DeleteFunc(l.passed, cannotStart)
+		l.pruneAt = 2 * len(l.passed)
 	}
 	l.passed = append(l.passed, t)
 }
@@ -28,8 +37,11 @@ func (l *line) add(t *task.Task, slotsTaken uint64) {
 func (l *line) Unstarted(yield func(*task.Task) bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	for len(l.passed) > 0 && cannotStart(l.passed[0]) {
+		l.passed[0], l.passed = nil, l.passed[1:]
+	}
 	for _, t := range l.passed {
-		if t.Startable() != nil && !yield(t) {
+		if !cannotStart(t) && !yield(t) {
 			return
 		}
 	}
@@ -58,7 +70,7 @@ func (t *Ticket[K]) Line() task.Line {
 	return t.lane.lineLocked()
 }
 
-func (t *Ticket[K]) joinLineLocked() { t.lane.lineLocked().add(&t.Task, t.lane.slotsTaken()) }
+func (t *Ticket[K]) joinLineLocked() { t.lane.lineLocked().add(&t.Task) }
 
 func (l *lane[K]) lineLocked() *line {
 	if l.line.Load() == nil {
