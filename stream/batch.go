@@ -16,6 +16,7 @@ import (
 func Batch[T any](in Source[T], size int, wait time.Duration) Source[[]T] {
 	gather := func(ctx context.Context, send func([]T) error) error {
 		b := &batcher[T]{size: size, wait: wait, send: send}
+		b.sent.L = &b.mu
 		defer b.close()
 		return in(ctx, func(item T) error {
 			if err := b.add(item); err != nil {
@@ -37,13 +38,16 @@ func Batch[T any](in Source[T], size int, wait time.Duration) Source[[]T] {
 	}
 }
 
-// A batcher gathers the items of one run. Its lock is held while a batch is sent, which is what slows the source.
+// A batcher gathers the items of one run. It takes none while a batch is being sent, which is what slows the source.
+// The source must not wait for that on the lock, or the fake clock of testing/synctest would stall.
 type batcher[T any] struct {
 	size int
 	wait time.Duration
 	send func([]T) error
 
 	mu      sync.Mutex
+	sending bool
+	sent    sync.Cond
 	items   []T
 	number  int // This counts the batches that have been sent, so that a timer that is late knows it.
 	room    int // This is the length of the last batch. A size far above what arrives in time must not be allocated.
@@ -54,6 +58,9 @@ type batcher[T any] struct {
 func (b *batcher[T]) add(item T) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	for b.sending {
+		b.sent.Wait()
+	}
 	if b.items == nil {
 		b.items = make([]T, 0, b.room)
 	}
@@ -79,13 +86,20 @@ func (b *batcher[T]) setTimerLocked() {
 	})
 }
 
+// flushLocked lets go of the lock while it sends.
 func (b *batcher[T]) flushLocked() error {
 	if b.timer != nil && b.timer.Stop() {
 		b.ringing.Done()
 	}
 	batch := b.items
 	b.items, b.timer, b.number, b.room = nil, nil, b.number+1, len(batch)
-	return b.send(batch)
+	b.sending = true
+	b.mu.Unlock()
+	err := b.send(batch)
+	b.mu.Lock()
+	b.sending = false
+	b.sent.Signal()
+	return err
 }
 
 func (b *batcher[T]) close() {

@@ -66,13 +66,14 @@ func (s Source[T]) All(ctx context.Context) iter.Seq2[T, error] {
 		wanted := true
 		err := check(ctx, s != nil, "source")
 		if err == nil {
+			done := ctx.Done()
 			err = s(ctx, func(item T) error {
 				if wanted = wanted && yield(item, nil); !wanted {
 					return errBreak
 				}
 				return nil
 			})
-			err = cmp.Or(err, ctx.Err()) // A source that watches the context may end without saying why.
+			err = cmp.Or(err, endOf(ctx, done)) // A source that watches the context may end without saying why.
 		}
 		if wanted && err != nil {
 			var zero T
@@ -82,6 +83,17 @@ func (s Source[T]) All(ctx context.Context) iter.Seq2[T, error] {
 }
 
 var errBreak = errors.New("stream: the loop wants no more items")
+
+// endOf returns why ctx has ended, or nil. It goes by the channel that ctx had at first,
+// since some web frameworks reuse a request's context for the next.
+func endOf(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+		return cmp.Or(ctx.Err(), context.Canceled)
+	default:
+		return nil
+	}
+}
 
 func emitUnlessEnded[T any](ctx context.Context, emit func(T) error, item T) error {
 	if err := ctx.Err(); err != nil {

@@ -41,7 +41,7 @@ func (w *Window[In, Out]) Pump(ctx context.Context, catcher *panics.Catcher, lim
 ) error {
 	s := newStage(ctx)
 	w.Init(s.input.tasksContext)
-	defer s.list(w.tasks)()
+	defer s.list(w.Pool, w.tasks)()
 	defer w.Stop()
 
 	ctx = task.Steady(ctx)
@@ -63,7 +63,9 @@ func (w *Window[In, Out]) Pump(ctx context.Context, catcher *panics.Catcher, lim
 		case w.turns.brief.Load() && w.Pool.MayShare():
 			err = w.offer(value, size)
 		default:
-			err = w.Add(value, size, submit)
+			if err = w.endSpell(); err == nil {
+				err = w.Add(value, size, submit)
+			}
 		}
 		if err != nil {
 			w.Finish(err) // The source may not pass it on.

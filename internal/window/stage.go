@@ -55,14 +55,15 @@ func newStage(ctx context.Context) *stage {
 		}
 		s.input.lender = l
 	}
-	s.input.Context, s.stopInput = context.WithCancel(ctx)
+	s.input.Context, s.stopInput = context.WithCancel(task.Steady(ctx))
 	return s
 }
 
-// list lets the lender's wait run the tasks, until unlist is called.
-func (s *stage) list(tasks *task.Set) (unlist func()) {
+// list lets the lender's wait run the tasks, until unlist is called. It could not run those of another pool,
+// and would look through them all for each result.
+func (s *stage) list(pool Pool, tasks *task.Set) (unlist func()) {
 	l := s.input.lender
-	if l == nil {
+	if l == nil || any(l.task.Owner().Host) != pool {
 		return func() {}
 	}
 	tasks.Runnable = &l.runnable

@@ -1,6 +1,7 @@
 package window
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 	"time"
@@ -18,24 +19,30 @@ import (
 //
 // While an item is unclaimed, one runner is on standby: it waits for a worker. The producer publishes an item and then
 // looks for a standby. A runner ceases to be the standby and then looks for items, and replaces itself if it leaves any.
+//
+// Items start in their order, as they would with a task each, since one may wait for an earlier one. So a spell of
+// sharing ends only once all its items are claimed, and a runner claims none of a later spell, which would take it
+// past the tasks in between.
 
 const (
 	briefItem    = 2 * time.Microsecond
 	allowance    = 20 * time.Microsecond // A turn may take this much longer than its items should.
 	itemsPerLook = 16                    // A look at the clock costs as much as an item.
 	longestTurn  = 1024
-
-	// Results flow fast if this many are passed on in the time of twice as many brief items.
-	sampleLength = 256
 )
+
+// SampleLength results flow fast if they are passed on in the time of twice as many brief items. Only tests change it.
+var SampleLength = 256
 
 type turns[In, Out any] struct {
 	brief atomic.Bool
+	spell atomic.Uint32
 	_     cacheLine
 
 	// These belong to the producer.
 	tail    cursor[item[In, Out]]
 	offered atomic.Uint64
+	sharing bool
 	_       cacheLine
 
 	standby atomic.Bool
@@ -44,6 +51,7 @@ type turns[In, Out any] struct {
 	// The lock of the results guards these.
 	head                 cursor[item[In, Out]]
 	claimed, seenOffered uint64
+	spellEnding          bool // The producer sleeps until every item is claimed.
 }
 
 // offer is Add that leaves the item to the runners.
@@ -53,23 +61,42 @@ func (w *Window[In, Out]) offer(in In, size int64) error {
 		ts.tail = newChain[item[In, Out]]()
 		ts.head = ts.tail // No runner has been made yet.
 	}
+	if !ts.sharing {
+		ts.sharing = true
+		ts.spell.Add(1)
+	}
 	*ts.tail.prepare() = item[In, Out]{in, size, w.nextPlace()}
 	ts.tail.advance()
 	w.added(size)
 	ts.offered.Add(1)
-	err := w.wantStandby(task.WaitForRoom)
+	err := w.wantStandby(w.ctx, task.WaitForRoom)
 	if err != nil {
 		w.failUnclaimed(err)
 	}
 	return err
 }
 
-func (w *Window[In, Out]) wantStandby(mode task.Mode) error {
+// endSpell returns once no item is unclaimed, or with the error that has ended w.
+func (w *Window[In, Out]) endSpell() error {
+	ts := &w.turns
+	if !ts.sharing {
+		return nil
+	}
+	ts.sharing = false
+	return w.awaitRoom(func() bool {
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		ts.spellEnding = ts.claimed != ts.offered.Load()
+		return !ts.spellEnding
+	})
+}
+
+func (w *Window[In, Out]) wantStandby(ctx context.Context, mode task.Mode) error {
 	if jitter.Point(); w.turns.standby.Load() || w.turns.standby.Swap(true) {
 		return nil
 	}
-	s := w.NewTask(w.ctx)
-	s.runner = true
+	s := w.NewTask(ctx)
+	s.runner, s.spell = true, w.turns.spell.Load()
 	return w.launch(s, func(t *task.Task) error { return w.Pool.Submit(t, mode) })
 }
 
@@ -83,16 +110,14 @@ func (s *Step[In, Out]) OnUnqueued(bool) {
 
 func (s *Step[In, Out]) takeTurn(ctx context.Context) (err error) {
 	w, began := s.window, time.Now()
-	relieved := true // If the pool has shut down, there is no standby, and this runner must see the items out.
 	for items := 1; ; items++ {
-		more := s.deliverAndClaim()
+		if s.deliverAndClaim() && !w.turns.standby.Load() {
+			err = s.replace()
+		}
 		if !s.hasItem {
-			return nil
+			return err
 		}
-		if more && relieved {
-			relieved = w.wantStandby(task.Overflow) == nil
-		}
-		if err = s.Halted(); err == nil {
+		if err = cmp.Or(s.Halted(), err); err == nil {
 			s.out, err = w.Func(ctx, s.in)
 		}
 		if err != nil {
@@ -102,14 +127,23 @@ func (s *Step[In, Out]) takeTurn(ctx context.Context) (err error) {
 		if slow {
 			w.turns.brief.Store(false)
 		}
-		if relieved && (slow || items >= longestTurn) {
+		if slow || items >= longestTurn {
 			return nil
 		}
 	}
 }
 
-// deliverAndClaim hands over the runner's result, if it has one, and gives it the next item, if there is one.
-// It reports whether that leaves more.
+// replace sees to it that there is a standby. A pool that has shut down takes one only as a part of the runner's job.
+func (s *Step[In, Out]) replace() error {
+	w := s.window
+	if w.Pool.MayShare() && w.wantStandby(w.ctx, task.Overflow) == nil {
+		return nil
+	}
+	return w.wantStandby(s.Context(), task.Overflow)
+}
+
+// deliverAndClaim hands over the runner's result, if it has one, and gives it the next item, if its spell has one.
+// It reports whether that leaves any.
 func (s *Step[In, Out]) deliverAndClaim() (more bool) {
 	var done *cell[Out]
 	w, ts, size := s.window, &s.window.turns, s.size
@@ -118,17 +152,21 @@ func (s *Step[In, Out]) deliverAndClaim() (more bool) {
 		done = s.cellLocked()
 	}
 	next := w.unclaimedLocked()
-	if s.hasItem = next != nil; s.hasItem {
+	if s.hasItem = next != nil && s.spell == ts.spell.Load(); s.hasItem {
 		s.item, *next = *next, item[In, Out]{}
 		ts.head.advance()
 		ts.claimed++
-		more = w.unclaimedLocked() != nil
+		next = w.unclaimedLocked()
 	}
+	spellOver := ts.spellEnding && next == nil
 	w.mu.Unlock()
 	if done != nil {
 		w.publish(done, s.out, size)
 	}
-	return more
+	if spellOver {
+		w.toProducer.Notify(nil)
+	}
+	return next != nil
 }
 
 // unclaimedLocked returns the first item that no runner has, or nil if there is none that matters.
@@ -163,12 +201,12 @@ type speedometer struct {
 }
 
 func (m *speedometer) note(brief *atomic.Bool) {
-	if m.results++; m.results%sampleLength != 0 {
+	if m.results++; m.results < SampleLength {
 		return
 	}
 	now := time.Now()
-	if fast := now.Sub(m.since) < 2*sampleLength*briefItem; fast != brief.Load() {
+	if fast := now.Sub(m.since) < 2*time.Duration(SampleLength)*briefItem; fast != brief.Load() {
 		brief.Store(fast)
 	}
-	m.since = now
+	m.results, m.since = 0, now
 }

@@ -62,6 +62,7 @@ type Step[In, Out any] struct {
 	item[In, Out]
 	out             Out
 	runner, hasItem bool
+	spell           uint32
 }
 
 var errOver = errors.New("executor: an item was given to a stage that is over")
