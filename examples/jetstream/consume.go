@@ -3,160 +3,156 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/executor/executor"
 )
 
-const (
-	// A fetch is left to run out, because cancelling it would strand the messages
-	// on their way here until their ack wait ends. So it has to be short.
-	fetchWait  = 500 * time.Millisecond
-	minAckWait = 2 * fetchWait
-)
+// giveBackWait bounds the last step of a stop, in case the server is unreachable.
+const giveBackWait = 5 * time.Second
 
 type limits struct {
 	workers, queue int
 	retry, grace   time.Duration
 }
 
-// A handler processes one message, and may see it more than once.
+// A handler processes one job, and may see it more than once.
 type handler func(ctx context.Context, data []byte) error
 
-// A feeder moves messages from a JetStream consumer to a pool.
-type feeder struct {
-	source jetstream.Consumer
-	pool   *executor.Pool
-	handle func(data []byte) error
-	retry  time.Duration
+// errBadJob is wrapped by a handler to say that another attempt would not help.
+var errBadJob = errors.New("bad job")
 
-	places    chan struct{} // one token for each message held or asked for
-	fetchOver chan struct{} // closed once the last fetch has ended
-	held      sync.WaitGroup
+// A feeder moves jobs from the queue to a pool, with their subjects as keys.
+type feeder struct {
+	limits
+	held     *heldJobs
+	subjects *executor.Keyed[string]
+	handle   func(data []byte) error
 }
 
-// consume handles messages from source until ctx ends or the connection closes.
-// It returns once every message it fetched is acknowledged or given back.
-func consume(ctx context.Context, source jetstream.Consumer, lim limits, handle handler) error {
-	pool, err := executor.NewFixed(lim.workers,
-		executor.WithName("jobs"),
-		executor.WithQueue(executor.NewBoundedQueue(lim.queue)))
+// consume handles jobs from q until ctx ends or the queue is gone.
+// It returns once every job that it fetched is acknowledged, terminated or given back.
+func consume(ctx context.Context, q *queue, lim limits, handle handler) error {
+	pool, err := executor.NewFixed(lim.workers, executor.WithName("jobs"))
 	if err != nil {
 		return err
 	}
 
-	// Tasks are submitted with ctx, so the pool drops the waiting ones when it
+	// Tasks are submitted with ctx, so the pool drops those that wait or pause when it
 	// ends. Handlers run with a context that outlasts it by the grace period.
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	running, interrupt := context.WithCancel(context.WithoutCancel(ctx))
 	defer interrupt()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(lim.grace, interrupt) })()
+	context.AfterFunc(ctx, func() { time.AfterFunc(lim.grace, interrupt) })
 
 	f := &feeder{
-		source:    source,
-		pool:      pool,
-		handle:    func(data []byte) error { return handle(running, data) },
-		retry:     lim.retry,
-		places:    make(chan struct{}, lim.workers+lim.queue),
-		fetchOver: make(chan struct{}),
+		limits:   lim,
+		held:     &heldJobs{queue: q, bySeq: map[uint64]delivery{}},
+		subjects: executor.NewKeyed[string](pool, lim.queue),
+		handle:   func(data []byte) error { return handle(running, data) },
 	}
-	err = f.feed(ctx)
-	close(f.fetchOver)
-	f.held.Wait()
-	err = errors.Join(err, pool.Close())
+	var background sync.WaitGroup
+	var watchErr error
+	holding, letGo := context.WithCancel(context.WithoutCancel(ctx))
+	background.Go(func() { f.held.keepAlive(holding) })
+	background.Go(func() { watchErr = q.watch(ctx); stop() })
+
+	feedErr := f.feed(ctx, q)
+	stop() // Close alone would cut a job's retries short, and then run the later jobs of its subject.
+	closeErr := pool.Close()
+	letGo()
+	background.Wait()
+
+	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), giveBackWait)
+	defer cancel()
+	f.held.giveBack(leaving)
 	slog.Info("stopped", "pool", pool.Stats())
-	return err
+	return errors.Join(feedErr, watchErr, closeErr)
 }
 
-func (f *feeder) feed(ctx context.Context) error {
+// feed fetches only when the last batch has been accepted, so the backlog stays where any process can take it.
+func (f *feeder) feed(ctx context.Context, q *queue) error {
 	for ctx.Err() == nil {
-		select {
-		case f.places <- struct{}{}:
-		case <-ctx.Done():
-			return nil
+		batch, fetchErr := f.nextBatch(ctx, q)
+		for _, d := range batch {
+			if err := f.submit(ctx, d, q.config().MaxDeliver); err != nil && ctx.Err() == nil {
+				return err
+			}
 		}
-		err := f.fetch(ctx)
-		if errors.Is(err, nats.ErrConnectionClosed) {
-			return err
+		if isFatal(fetchErr) {
+			return fmt.Errorf("consumer %s: %w", consumerName, fetchErr)
 		}
-		if err != nil {
-			slog.Warn("fetch failed", "err", err)
-			time.Sleep(fetchWait)
+		if fetchErr != nil {
+			slog.Warn("fetch failed", "err", fetchErr)
+			sleep(ctx, fetchWait)
 		}
 	}
 	return nil
 }
 
-// fetch asks for as many messages as there are free places, counting the one
-// that the caller took. A message keeps its place; the others are freed.
-func (f *feeder) fetch(ctx context.Context) error {
-	free := 1
-	for ; len(f.places) < cap(f.places); free++ {
-		f.places <- struct{}{}
+// nextBatch holds and returns the next jobs, oldest first, with or without an error.
+// The server sends redeliveries before new jobs, but in no sure order, so they all have to be here before one starts.
+func (f *feeder) nextBatch(ctx context.Context, q *queue) (batch []delivery, err error) {
+	for more := true; more && err == nil && ctx.Err() == nil; {
+		var msgs []jetstream.Msg
+		msgs, err = q.fetch(f.queue)
+		fresh := f.held.add(msgs)
+		batch = append(batch, fresh...)
+		more = len(fresh) > 0 && fresh[len(fresh)-1].count > 1
 	}
+	slices.SortFunc(batch, oldestFirst)
+	return batch, err
+}
+
+// submit waits while the pool is full. The task answers the server before it gives up its
+// subject, so nothing has to wait for its future. A job that gets no answer stays held.
+func (f *feeder) submit(ctx context.Context, d delivery, maxAttempts int) error {
+	attempt := func(ctx context.Context) (struct{}, error) {
+		err := f.try(d.Data())
+		if err == nil {
+			f.held.acknowledge(ctx, d)
+		}
+		return struct{}{}, err
+	}
+	retry := executor.Retry(func(attempts int, err error) (time.Duration, bool) {
+		switch {
+		case ctx.Err() != nil: // The stop may be what made it fail.
+			return 0, false
+		case errors.Is(err, errBadJob), attempts == maxAttempts:
+			f.held.terminate(d, fmt.Errorf("attempt %d: %w", attempts, err))
+			return 0, false
+		}
+		slog.Warn("job failed", "subject", d.Subject(), "seq", d.seq, "attempt", attempts, "err", err)
+		return f.retry, true
+	})
+	_, err := executor.SubmitKeyed(ctx, f.subjects, d.Subject(), attempt, retry)
+	return err
+}
+
+// try turns a panic into an error. The pool does not retry a panic, so the subject would go on without the job.
+func (f *feeder) try(data []byte) (err error) {
 	defer func() {
-		for range free {
-			<-f.places
+		if value := recover(); value != nil {
+			err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
 		}
 	}()
-
-	batch, err := f.source.Fetch(free, jetstream.FetchMaxWait(fetchWait))
-	if err != nil {
-		return err
-	}
-	for msg := range batch.Messages() {
-		free--
-		f.submit(ctx, msg)
-	}
-	return batch.Error()
+	return f.handle(data)
 }
 
-func (f *feeder) submit(ctx context.Context, msg jetstream.Msg) {
-	future, err := executor.Submit(ctx, f.pool, func(context.Context) (struct{}, error) {
-		return struct{}{}, f.handle(msg.Data())
-	})
-	f.held.Go(func() {
-		defer func() { <-f.places }()
-		if err == nil {
-			// The future settles however the task ends: run, panicked or dropped.
-			f.keepAlive(msg, future.Done())
-			_, err = future.Get(ctx)
-		}
-		if err := f.reply(ctx, msg, err); err != nil {
-			slog.Warn("reply failed, so the job may run again", "err", err)
-		}
-	})
-}
-
-// keepAlive stops the server from redelivering msg while its task waits or runs.
-func (f *feeder) keepAlive(msg jetstream.Msg, done <-chan struct{}) {
-	beat := time.Tick(f.source.CachedInfo().Config.AckWait / 3)
-	for {
-		select {
-		case <-done:
-			return
-		case <-beat:
-			if err := msg.InProgress(); err != nil {
-				slog.Warn("keep-alive failed", "err", err)
-			}
-		}
-	}
-}
-
-// reply tells the server how the task for msg ended.
-func (f *feeder) reply(ctx context.Context, msg jetstream.Msg, result error) error {
-	switch {
-	case result == nil:
-		return msg.DoubleAck(context.WithoutCancel(ctx))
-	case ctx.Err() != nil && errors.Is(result, context.Canceled):
-		<-f.fetchOver // An open fetch would bring the message straight back.
-		return msg.Nak()
-	default:
-		slog.Warn("job failed", "err", result, "retry", f.retry)
-		return msg.NakWithDelay(f.retry)
+// sleep reports whether d passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
 	}
 }

@@ -3,12 +3,14 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -20,6 +22,8 @@ type call struct {
 }
 
 func (c call) succeed() { c.end <- func() error { return nil } }
+
+func (c call) fail() { c.end <- func() error { return errors.New("disk full") } }
 
 // A testConsumer runs consume and shows the test each call of its handler.
 type testConsumer struct {
@@ -43,57 +47,67 @@ func (q *testQueue) consume(lim limits) *testConsumer {
 			return context.Canceled
 		}
 	}
-	source := q.source()
+	source, err := openQueue(ctx, q.js, never)
+	require.NoError(q.t, err)
 	var wg sync.WaitGroup
 	wg.Go(func() { c.result <- consume(ctx, source, lim, handle) })
 	q.t.Cleanup(wg.Wait)
 	return c
 }
 
-func TestFetchesNoMoreThanThePoolHasRoomFor(t *testing.T) {
+// expect returns the next call, which must be for body.
+func (c *testConsumer) expect(t *testing.T, body string) call {
+	t.Helper()
+	next := receive(t, c.calls)
+	require.Equal(t, body, next.body)
+	return next
+}
+
+func TestHoldsNoMoreThanThePoolAndOneFetch(t *testing.T) {
 	t.Parallel()
-	const total = 30
-	for _, lim := range []limits{{workers: 2, queue: 3}, {workers: 1, queue: 0}} {
+	const total = 26
+	for _, lim := range []limits{{workers: 2, queue: 3}, {workers: 1, queue: 1}} {
 		q := newTestQueue(t, never)
-		q.publish(slices.Repeat([]string{"job"}, total)...)
+		for i := range total {
+			q.publish(fmt.Sprintf("%c", 'a'+i))
+		}
 		c := q.consume(lim)
 
 		for finished := range total {
-			want := min(total, finished+lim.workers+lim.queue)
-			await(t, "the free places to fill", func() bool { return q.deliveries() >= want })
+			q.awaitDeliveries(min(total, finished+lim.workers+lim.queue))
 			next := receive(t, c.calls)
-			require.Equal(t, want, q.deliveries(), "after %d jobs", finished)
+			require.LessOrEqual(t, q.deliveries(), finished+lim.workers+2*lim.queue)
 			next.succeed()
 		}
 		q.awaitEmpty()
 	}
 }
 
-func TestKeepsRunningAndWaitingMessagesAlive(t *testing.T) {
+func TestAFailingJobHoldsItsSubjectButNoWorker(t *testing.T) {
 	t.Parallel()
-	const ackWait = 2 * time.Second
-	q := newTestQueue(t, ackWait)
-	q.publish("running", "waiting")
-	// The spare places keep a fetch open, so a message that expired would come again.
-	c := q.consume(limits{workers: 1, queue: 3})
+	q := newTestQueue(t, never)
+	q.publish("a1", "a2", "b1", "b2")
+	c := q.consume(limits{workers: 1, queue: 4, retry: never})
 
-	first := receive(t, c.calls)
-	time.Sleep(2 * ackWait)
-	first.succeed()
-	receive(t, c.calls).succeed()
+	c.expect(t, "a1").fail()
+	c.expect(t, "b1").succeed()
+	c.expect(t, "b2").succeed()
+	await(t, "both to be acknowledged", func() bool { return q.stored() == 2 })
+	c.stop()
 
-	q.awaitEmpty()
-	assert.Equal(t, 2, q.deliveries())
+	require.NoError(t, receive(t, c.result))
+	assert.Empty(t, c.calls, "a2 overtook a1")
+	assert.Equal(t, 2, q.stored())
 }
 
-func TestAcknowledgesOnlyAfterSuccess(t *testing.T) {
+func TestRetriesEveryKindOfFailureBeforeTheSubjectGoesOn(t *testing.T) {
 	t.Parallel()
-	const retry = 100 * time.Millisecond
+	const retry = 50 * time.Millisecond
 	q := newTestQueue(t, never)
-	q.publish("job")
-	c := q.consume(limits{workers: 1, retry: retry})
+	q.publish("a1", "a2")
+	c := q.consume(limits{workers: 2, queue: 2, retry: retry})
 
-	attempt := receive(t, c.calls)
+	attempt := c.expect(t, "a1")
 	for _, failure := range []func() error{
 		func() error { return errors.New("disk full") },
 		func() error { return context.Canceled },
@@ -101,57 +115,126 @@ func TestAcknowledgesOnlyAfterSuccess(t *testing.T) {
 	} {
 		failed := time.Now()
 		attempt.end <- failure
-		attempt = receive(t, c.calls)
+		attempt = c.expect(t, "a1")
 		assert.GreaterOrEqual(t, time.Since(failed), retry)
-		assert.Equal(t, 1, q.stored())
+		assert.Equal(t, 2, q.stored())
 	}
 	attempt.succeed()
+	c.expect(t, "a2").succeed()
 
 	q.awaitEmpty()
-	assert.Equal(t, 4, q.deliveries())
+	assert.Equal(t, 2, q.deliveries())
 }
 
-func TestStopGivesBackUnstartedMessagesAndFinishesTheRest(t *testing.T) {
+func TestNoHeldJobIsRedelivered(t *testing.T) {
+	t.Parallel()
+	q := newTestQueue(t, minAckWait)
+	q.publish("a pauses", "b runs", "c waits in the pool", "d waits for room")
+	c := q.consume(limits{workers: 1, queue: 1, retry: never, grace: never})
+	c.expect(t, "a pauses").fail()
+	c.expect(t, "b runs")
+	q.awaitDeliveries(4)
+	noneExpires := func() {
+		msg, err := q.source().Next(jetstream.FetchMaxWait(minAckWait * 3 / 2))
+		require.ErrorIs(t, err, nats.ErrTimeout, "got %v", msg)
+	}
+
+	noneExpires()
+	c.stop()
+	noneExpires()
+}
+
+func TestAJobThatComesAgainWhileHeldRunsOnce(t *testing.T) {
 	t.Parallel()
 	q := newTestQueue(t, never)
-	q.publish("running", "a", "b")
-	// The spare places keep a fetch open while it stops.
-	leaving := q.consume(limits{workers: 1, queue: 5, retry: never, grace: never})
-	running := receive(t, leaving.calls)
-	await(t, "all three to be fetched", func() bool { return q.deliveries() == 3 })
+	q.publish("a1", "a2")
+	c := q.consume(limits{workers: 2, queue: 4})
+	first := c.expect(t, "a1")
+	q.awaitDeliveries(2)
+
+	// An ack wait that runs out in an outage has the same effect as this refusal of the first delivery.
+	require.NoError(t, q.js.Conn().Publish("$JS.ACK."+streamName+"."+consumerName+".1.1.1.0.0", []byte("-NAK")))
+	q.awaitDeliveries(3)
+	q.publish("b1")
+	c.expect(t, "b1").succeed() // So the process has seen a1 for the second time.
+	q.publish("a3")
+	first.succeed()
+
+	c.expect(t, "a2").succeed()
+	c.expect(t, "a3").succeed()
+	q.awaitEmpty()
+}
+
+func TestRedeliveriesRunOldestFirstHoweverTheyArrive(t *testing.T) {
+	t.Parallel()
+	q := newTestQueue(t, never)
+	bodies := []string{"a1", "a2", "a3", "a4", "a5", "a6"}
+	q.publish(bodies...)
+	var taken []jetstream.Msg
+	for range len(bodies) - 1 {
+		taken = append(taken, q.fetchAsAnotherProcess())
+	}
+	for _, msg := range slices.Backward(taken) {
+		_, err := q.js.Conn().Request(msg.Reply(), []byte("-NAK"), patience) // Unlike Nak, this waits for the server.
+		require.NoError(t, err)
+	}
+
+	c := q.consume(limits{workers: 2, queue: 2})
+
+	for _, body := range bodies {
+		c.expect(t, body).succeed()
+	}
+	q.awaitEmpty()
+}
+
+func TestStopFinishesRunningJobsAndGivesBackTheRestInOrder(t *testing.T) {
+	t.Parallel()
+	q := newTestQueue(t, never)
+	rest := []string{"a1", "a2", "a3", "a4", "a5", "a6", "a7"}
+	q.publish("a1", "b1")
+	q.publish(rest[1:]...)
+	leaving := q.consume(limits{workers: 1, queue: 3, retry: never, grace: never})
+	leaving.expect(t, "a1").fail()
+	running := leaving.expect(t, "b1")
+	q.awaitDeliveries(6)
 
 	leaving.stop()
-	other := q.consume(limits{workers: 2})
-	first, second := receive(t, other.calls), receive(t, other.calls)
-	assert.ElementsMatch(t, []string{"a", "b"}, []string{first.body, second.body})
-	assert.Empty(t, leaving.result, "returned while a job was running")
-
-	first.succeed()
-	second.succeed()
 	running.succeed()
 	require.NoError(t, receive(t, leaving.result))
-	q.awaitEmpty()
 	assert.Empty(t, leaving.calls, "started a job after the stop")
-	assert.Equal(t, 5, q.deliveries())
+
+	next := q.consume(limits{workers: 4, queue: 4})
+	for _, body := range rest {
+		next.expect(t, body).succeed()
+	}
+	q.awaitEmpty()
 }
 
 func TestStopInterruptsAndGivesBackWhatOutlastsTheGrace(t *testing.T) {
 	t.Parallel()
-	q := newTestQueue(t, never)
-	q.publish("slow")
-	leaving := q.consume(limits{workers: 1, retry: never, grace: 10 * time.Millisecond})
-	receive(t, leaving.calls)
+	for name, maxDeliver := range map[string]int{"with deliveries left": -1, "on the last delivery": 1} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			q := newTestQueueWith(t, jetstream.ConsumerConfig{AckWait: never, MaxDeliver: maxDeliver})
+			q.publish("a1", "a2")
+			leaving := q.consume(limits{workers: 1, queue: 2, retry: never, grace: 10 * time.Millisecond})
+			leaving.expect(t, "a1")
 
-	leaving.stop()
-	require.NoError(t, receive(t, leaving.result))
+			leaving.stop()
+			require.NoError(t, receive(t, leaving.result))
 
-	assert.Equal(t, "slow", receive(t, q.consume(limits{workers: 1}).calls).body)
+			next := q.consume(limits{workers: 1, queue: 2})
+			next.expect(t, "a1").succeed()
+			next.expect(t, "a2").succeed()
+			q.awaitEmpty()
+		})
+	}
 }
 
 func TestClosedConnectionEndsTheConsumer(t *testing.T) {
 	t.Parallel()
 	q := newTestQueue(t, never)
-	c := q.consume(limits{workers: 1})
+	c := q.consume(limits{workers: 1, queue: 1})
 
 	q.js.Conn().Close()
 
@@ -162,8 +245,8 @@ func TestJoiningKeepsTheQueuesAckWait(t *testing.T) {
 	t.Parallel()
 	q := newTestQueue(t, time.Minute)
 
-	source, err := openQueue(t.Context(), q.js, never)
+	joined, err := openQueue(t.Context(), q.js, never)
 
 	require.NoError(t, err)
-	assert.Equal(t, time.Minute, source.CachedInfo().Config.AckWait)
+	assert.Equal(t, time.Minute, joined.config().AckWait)
 }

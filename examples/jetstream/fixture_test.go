@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/stretchr/testify/require"
@@ -18,32 +19,87 @@ const (
 
 // A testQueue is a work queue on a server of its own.
 type testQueue struct {
-	t   *testing.T
-	url string
-	js  jetstream.JetStream
+	t      *testing.T
+	server *server.Server
+	url    string
+	js     jetstream.JetStream
 }
 
-func newTestQueue(t *testing.T, ackWait time.Duration) *testQueue {
+// newTestServer leaves the stream and the consumer to the test.
+func newTestServer(t *testing.T, limits server.JSLimitOpts) *testQueue {
 	t.Helper()
-	url, stop, err := embedServer(-1)
+	srv, stop, err := embedServer(&server.Options{Port: -1, JetStreamLimits: limits})
 	require.NoError(t, err)
 	t.Cleanup(stop)
-	conn, err := nats.Connect(url)
+	conn, err := nats.Connect(srv.ClientURL())
 	require.NoError(t, err)
 	t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn)
 	require.NoError(t, err)
-	_, err = openQueue(t.Context(), js, ackWait)
-	require.NoError(t, err)
-	return &testQueue{t: t, url: url, js: js}
+	return &testQueue{t: t, server: srv, url: srv.ClientURL(), js: js}
 }
 
+func newTestQueue(t *testing.T, ackWait time.Duration) *testQueue {
+	t.Helper()
+	return newTestQueueWith(t, jetstream.ConsumerConfig{AckWait: ackWait})
+}
+
+func newTestQueueWith(t *testing.T, cfg jetstream.ConsumerConfig) *testQueue {
+	t.Helper()
+	q := newTestServer(t, server.JSLimitOpts{})
+	q.createStream(jetstream.WorkQueuePolicy)
+	q.configure(cfg)
+	return q
+}
+
+func (q *testQueue) createStream(retention jetstream.RetentionPolicy) {
+	q.t.Helper()
+	_, err := q.js.CreateStream(q.t.Context(), jetstream.StreamConfig{
+		Name: streamName, Subjects: []string{subjectPrefix + ">"}, Retention: retention, MaxBytes: 1 << 20,
+	})
+	require.NoError(q.t, err)
+}
+
+// configure creates or changes the consumer, as an operator would.
+func (q *testQueue) configure(cfg jetstream.ConsumerConfig) {
+	q.t.Helper()
+	cfg.Durable = consumerName
+	_, err := q.js.CreateOrUpdateConsumer(q.t.Context(), streamName, cfg)
+	require.NoError(q.t, err)
+}
+
+// publish takes each body's first letter as its subject, so a2 follows a1 and b1 is independent.
+// The body is the message's ID too.
 func (q *testQueue) publish(bodies ...string) {
 	q.t.Helper()
 	for _, body := range bodies {
-		_, err := q.js.Publish(q.t.Context(), subject, []byte(body))
+		_, err := q.js.Publish(q.t.Context(), subjectPrefix+body[:1], []byte(body), jetstream.WithMsgID(body))
 		require.NoError(q.t, err)
 	}
+}
+
+// publishJobs gives each job a subject of its own.
+func (q *testQueue) publishJobs(n int, template job) {
+	q.t.Helper()
+	require.NoError(q.t, publishJobs(q.t.Context(), q.js, n, n, template))
+}
+
+// fetchAsAnotherProcess takes the next job, for the test to abandon.
+func (q *testQueue) fetchAsAnotherProcess() jetstream.Msg {
+	q.t.Helper()
+	msg, err := q.source().Next()
+	require.NoError(q.t, err)
+	return msg
+}
+
+func (q *testQueue) awaitDeliveries(n int) {
+	q.t.Helper()
+	await(q.t, "jobs to be fetched", func() bool { return q.deliveries() >= n })
+}
+
+func (q *testQueue) awaitFetches(n int) {
+	q.t.Helper()
+	await(q.t, "fetches to be open", func() bool { return q.source().CachedInfo().NumWaiting == n })
 }
 
 func (q *testQueue) source() jetstream.Consumer {

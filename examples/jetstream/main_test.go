@@ -40,7 +40,7 @@ func start(t *testing.T, args ...string) *process {
 	defer log.Close()
 
 	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
-	cmd.Env = append(os.Environ(), runMainVar+"=1", "TMPDIR="+dir)
+	cmd.Env = append(os.Environ(), runMainVar+"=1", "TMPDIR="+dir, "GORACE=atexit_sleep_ms=0")
 	cmd.Stderr = log
 	require.NoError(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() })
@@ -71,14 +71,44 @@ func (p *process) terminate() {
 	require.NoError(p.t, p.Wait(), p.log())
 }
 
+// awaitFailure waits for the process to exit with an error that matches pattern.
+func (p *process) awaitFailure(pattern string) {
+	p.t.Helper()
+	exiting := regexp.MustCompile(`exiting err=.*` + pattern)
+	await(p.t, "an exit with "+pattern, func() bool { return exiting.MatchString(p.log()) })
+	assert.EqualError(p.t, p.Wait(), "exit status 1")
+}
+
+func TestSubjectsStayInOrderThroughFailuresAndRestarts(t *testing.T) {
+	t.Parallel()
+	const total, subjects = 120, 3
+	q := newTestQueue(t, never)
+	require.NoError(t, publishJobs(t.Context(), q.js, total, subjects, job{Time: 5 * time.Millisecond, FailRate: 0.3}))
+
+	var finished []int
+	for _, left := range []int{90, 50, 0} {
+		p := start(t, "-url", q.url, "-queue", "8", "-retry", "5ms")
+		await(t, "some jobs to finish", func() bool { return q.stored() <= left })
+		p.terminate()
+		finished = append(finished, p.jobs("finished")...)
+	}
+
+	require.Len(t, finished, total)
+	var last [subjects]int
+	for _, id := range finished {
+		require.Greater(t, id, last[id%subjects], "in %v", finished)
+		last[id%subjects] = id
+	}
+}
+
 func TestEveryJobSurvivesAKilledProcess(t *testing.T) {
 	t.Parallel()
-	const total = 90
+	const total = 60
 	q := newTestQueue(t, minAckWait)
 	args := []string{"-url", q.url, "-workers", "2"}
 	victim, survivors := start(t, args...), []*process{start(t, args...), start(t, args...)}
-	await(t, "all three to fetch", func() bool { return q.source().CachedInfo().NumWaiting == 3 })
-	require.NoError(t, publishJobs(t.Context(), q.js, total, 200*time.Millisecond))
+	q.awaitFetches(3)
+	q.publishJobs(total, job{Time: 100 * time.Millisecond})
 
 	await(t, "the victim to finish a job", func() bool { return len(victim.jobs("finished")) > 0 })
 	require.NoError(t, victim.Process.Kill())
@@ -99,7 +129,7 @@ func TestSIGTERMHandsTheBacklogToAnotherProcess(t *testing.T) {
 	t.Parallel()
 	const total = 4
 	q := newTestQueue(t, never)
-	require.NoError(t, publishJobs(t.Context(), q.js, total, time.Second))
+	q.publishJobs(total, job{Time: 500 * time.Millisecond})
 	leaving := start(t, "-url", q.url, "-workers", "1", "-retry", never.String())
 	await(t, "a job to start", func() bool { return len(leaving.jobs("started")) > 0 })
 
@@ -126,13 +156,10 @@ func TestEmbedsAServerOnLoopbackByDefault(t *testing.T) {
 func TestBadFlagsAreNamed(t *testing.T) {
 	t.Parallel()
 	for name, value := range map[string]string{
-		"-workers": "0", "-queue": "-1", "-publish": "-1",
+		"-workers": "0", "-queue": "0", "-subjects": "0", "-fail-rate": "NaN", "-publish": "-1",
 		"-ack-wait": "10ms", "-job-time": "-1s", "-retry": "-1s", "-grace": "-1s",
 	} {
 		p := start(t, "-port", "-1", name, value)
-		await(t, "an error that names "+name, func() bool {
-			return regexp.MustCompile(`exiting err=.*` + name).MatchString(p.log())
-		})
-		assert.EqualError(t, p.Wait(), "exit status 1")
+		p.awaitFailure(name)
 	}
 }
