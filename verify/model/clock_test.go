@@ -72,7 +72,8 @@ func (m *model) promote() {
 }
 
 func (m *model) mayRetry(t *task) bool {
-	return t.runs <= t.retries && m.doom(t) == "" && m.state == executor.StateRunning
+	groupHasFailed := t.kind == groupMember && m.groups[t.group].err != ""
+	return t.runs <= t.retries && m.doom(t) == "" && !groupHasFailed && m.state == executor.StateRunning
 }
 
 // retry begins the pause after an attempt that has failed.

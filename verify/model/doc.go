@@ -10,8 +10,8 @@
 // one that derives from it. The rules come from the library's doc comments. Only what those leave
 // open follows its code: when a wait starts a stand-in, and how the wait gets its place back.
 //
-// The model has one pool, and its set-ups never fail. Random trees of tasks on two pools check
-// that nested waits end, during Shutdown too, and that cancellation reaches every depth.
+// The model has one pool, its set-ups never fail, and it has Retry but not Timeout. Random trees of tasks on
+// two pools check that nested waits end, during Shutdown too, and that cancellation reaches every depth.
 //
 // The tests are seeded and take a few seconds. To search further, with a fresh seed:
 //

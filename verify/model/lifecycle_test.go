@@ -13,7 +13,8 @@ import (
 func (m *model) conclude() {
 	// Whether a task that is still to come finds room, or goes first, depends on how many have been dropped by then.
 	toCome := m.count(func(t *task) bool {
-		return t.waitsForRoom() || t.phase == cleared || t.phase == held || t.phase == unsent && !t.canceled
+		comesAgain := t.paused() && t.since <= m.now || t.phase == returning && t.runs <= t.retries
+		return comesAgain || t.waitsForRoom() || t.phase == cleared || t.phase == held || t.phase == unsent && !t.canceled
 	})
 	noneToWake := len(m.idle) == 0 && m.workers() >= m.wantedWorkers()
 	roomAtTheEnd := toCome <= m.capacity-len(m.queue) && m.queueKind != userStack && m.queueKind != priorityQueue
