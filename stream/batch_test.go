@@ -73,7 +73,8 @@ func TestSlowLoopHoldsTheSourceOfABatchAndBreakFreesIt(t *testing.T) {
 	}, func(t *testing.T, f feed) {
 		var running census
 		var offered atomic.Int64
-		for range stream.Batch(running.source(counted(f.in, &offered)), 3, time.Second).All(t.Context()) {
+		for _, err := range stream.Batch(running.source(counted(f.in, &offered)), 3, time.Second).All(t.Context()) {
+			assert.NoError(t, err)
 			time.Sleep(time.Hour)
 			break
 		}

@@ -41,7 +41,8 @@ func TestLoopThatLeavesEarlyLeavesNothingRunning(t *testing.T) {
 			p, left := newPool(t, 8), make(chan any)
 			go func() {
 				defer func() { left <- recover() }()
-				for range lay(p, running.source(concat(span(0, 6), silent)), running.holdingFrom(3)).All(t.Context()) {
+				for _, err := range lay(p, running.source(concat(span(0, 6), silent)), running.holdingFrom(3)).All(t.Context()) {
+					assert.NoError(t, err)
 					time.Sleep(time.Second)
 					assert.EqualValues(t, 4, running.Load())
 					leave()

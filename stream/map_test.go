@@ -160,7 +160,8 @@ func TestBreakEndsThePauseOfARetry(t *testing.T) {
 		}
 		forever := executor.Retry(func(int, error) (time.Duration, bool) { return time.Hour, true })
 		p, began := newPool(t, 2), time.Now()
-		for range stream.Map(p, span(0, 5), onlyFirstWorks, &options{Unordered: unordered, Task: []executor.TaskOption{forever}}).All(t.Context()) {
+		for _, err := range stream.Map(p, span(0, 5), onlyFirstWorks, &options{Unordered: unordered, Task: []executor.TaskOption{forever}}).All(t.Context()) {
+			assert.NoError(t, err)
 			assert.Equal(t, 4, p.Stats().Delayed)
 			break
 		}

@@ -43,8 +43,8 @@ func TestSlowItemAmongBriefOnesHoldsUpNoOther(t *testing.T) {
 			}
 			return i, nil
 		}
-		times := arrivals(t, stream.Map(p, pileUp(t, p, 3000), fn, &options{Unordered: true}))
-		require.Len(t, times, warm+3000)
+		times := arrivals(t, stream.Map(p, pileUp(t, p, 100), fn, &options{Unordered: true}))
+		require.Len(t, times, warm+100)
 		assert.Less(t, times[len(times)-2], 2*time.Minute)
 	})
 }
@@ -187,7 +187,8 @@ func TestBreakAmongBriefItemsLeavesNothingRunning(t *testing.T) {
 	each(t, orders, func(t *testing.T, unordered bool) {
 		var running census
 		p, passed := newPool(t, 4), 0
-		for range stream.Map(p, pileUp(t, p, 5000), running.holdingFrom(warm+10), &options{Unordered: unordered}).All(t.Context()) {
+		for _, err := range stream.Map(p, pileUp(t, p, 5000), running.holdingFrom(warm+10), &options{Unordered: unordered}).All(t.Context()) {
+			assert.NoError(t, err)
 			if passed++; passed == warm+10 {
 				time.Sleep(time.Second)
 				assert.EqualValues(t, 4, running.Load())

@@ -40,7 +40,8 @@ func TestSourcesStopWithTheirItemsTheirReceiverOrTheirContext(t *testing.T) {
 
 func TestBreakLeavesTheRestInTheChannel(t *testing.T) {
 	ch := filled(5)
-	for range stream.FromChan(ch).All(t.Context()) {
+	for _, err := range stream.FromChan(ch).All(t.Context()) {
+		assert.NoError(t, err)
 		break
 	}
 	assert.Len(t, ch, 4)
@@ -52,7 +53,8 @@ func TestLoopIsNotEnteredAgainAfterABreak(t *testing.T) {
 		assert.Error(t, emit(1))
 		return errBoom
 	}
-	for range deaf.All(t.Context()) {
+	for _, err := range deaf.All(t.Context()) {
+		assert.NoError(t, err)
 		break
 	}
 }
