@@ -24,4 +24,6 @@
 // then come out as usual.
 //
 // A task may run a pipeline on its own pool if it passes its own context, and can then do so during shutdown too.
+// On a pool from [executor.NewSingle], the source of such a pipeline must not itself wait for a task of that pool, as
+// with [executor.Call]: it is not on the goroutine of the one task that may run, so it would wait until its context ends.
 package stream
