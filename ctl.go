@@ -188,11 +188,11 @@ func (p *Pool) balanceLocked() bool {
 	case p.loans.recalled.Len() > 0 && p.ctl.workers()-idle() < p.open:
 		p.loans.recalled.Front().takeOverLocked()
 	case p.serveBlockedLocked():
-	case len(p.onFreeWorker) > 0 && p.startsNowLocked():
-		for _, tell := range p.onFreeWorker {
-			go tell() // A gate's lock comes before the pool's.
+	case p.onFreeWorker.Len() > 0 && p.startsNowLocked():
+		for request := range p.onFreeWorker.All() {
+			p.onFreeWorker.Remove(&request.Node)
+			go request.Tell() // A gate's lock comes before the pool's.
 		}
-		p.onFreeWorker = nil
 	case p.permits.Any() && p.hasWaitingLocked():
 		p.revokePermitsLocked()
 	case p.governor != nil && (p.crowdLocked(false) || p.throttle != nil && p.balanceThrottleLocked()):
@@ -258,7 +258,7 @@ func (p *Pool) startsNowLocked() bool {
 
 // wantsPlaceLocked reports whether somebody other than a task in the backlog is waiting for a worker to come free.
 func (p *Pool) wantsPlaceLocked() bool {
-	return p.blocked.Len()+p.loans.recalled.Len()+len(p.onFreeWorker) > 0
+	return p.blocked.Len()+p.loans.recalled.Len()+p.onFreeWorker.Len() > 0
 }
 
 // turnsLocked returns how many tasks the throttle would let start, if there is one.

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"iter"
 	"slices"
-	"sync"
 	"sync/atomic"
 
+	"github.com/executor/executor/internal/completion"
 	"github.com/executor/executor/internal/task"
 )
 
@@ -143,6 +143,7 @@ func (f *Future[T]) Done() <-chan struct{} {
 // [context.Canceled] and its place in the queue is free. If a worker has the task already, Cancel ends the task's
 // context and cancels the work that the task has submitted with it. The future then gets whatever the task returns.
 // Either way a task with [Retry] gets no further attempt, and between two attempts it counts as not started.
+// The work that its earlier attempts have submitted goes on, as after any return.
 func (f *Future[T]) Cancel() bool { return f != nil && f.task.Load() != nil && f.task.Load().Cancel() }
 
 // Call is [Submit] and [Future.Get] in one: the pool as a limit around a function. It returns only once fn has returned
@@ -324,110 +325,27 @@ func asCompleted[T any](ctx context.Context, futures []*Future[T], yield func(*F
 	if ctx == nil {
 		return errNilContext
 	}
-	news := &completions[T]{signal: task.NewSignal()}
-	pending := make(map[*Future[T]]*completion[T], len(futures))
-	lines := map[task.Line]*task.Subscription{}
-	defer func() {
-		for _, c := range pending {
-			c.subscription.Cancel()
-		}
-		for _, subscription := range lines {
-			subscription.Cancel()
-		}
-	}()
+	set := completion.NewSet[*Future[T]](len(futures))
+	defer set.Close()
 	var sample *task.Task // This is of the caller's own pool, if any is.
 	for _, f := range futures {
 		t, err := f.pending(ctx)
 		if err != nil {
 			return err
 		}
-		if pending[f] == nil {
-			c := &completion[T]{news: news, future: f}
-			pending[f], c.subscription = c, t.Listen(c)
-			c.Notify(t)
-		}
-		if line := t.LineFor(ctx); line != nil && lines[line] == nil {
-			lines[line] = line.Runnable().Listen(news)
-			for _, ahead := range slices.Collect(line.Unstarted) {
-				news.Notify(ahead)
-			}
-		}
-		if !t.Settled() && (sample == nil || t.Owner().Running(ctx) != nil) {
+		if set.Add(ctx, f, t); !t.Settled() && (sample == nil || t.Owner().Running(ctx) != nil) {
 			sample = t
 		}
 	}
-	for len(pending) > 0 {
-		if err := awaitAny(ctx, task.Wait{Over: news.any, Signal: news.signal, Wanted: news.wanted, Partial: true}, sample); err != nil {
+	for set.Len() > 0 {
+		if err := awaitAny(ctx, set.Wait(), sample); err != nil {
 			return err
 		}
-		for _, f := range news.take() {
-			if c := pending[f]; c != nil {
-				c.subscription.Cancel()
-				if delete(pending, f); !yield(f, nil) {
-					return nil
-				}
+		for f := range set.Settled {
+			if !yield(f, nil) {
+				return nil
 			}
 		}
 	}
 	return nil
-}
-
-// completions is the news for one loop over AsCompleted.
-type completions[T any] struct {
-	signal task.Signal
-
-	mu        sync.Mutex
-	settled   []*Future[T] // These are in order, and may repeat.
-	unstarted []*task.Task // These may be runnable.
-}
-
-// A completion listens to the task of one future.
-type completion[T any] struct {
-	news         *completions[T]
-	future       *Future[T]
-	subscription *task.Subscription
-}
-
-func (c *completion[T]) Notify(t *task.Task) {
-	news := c.news
-	if !t.Settled() {
-		news.Notify(t)
-		return
-	}
-	news.mu.Lock()
-	defer news.mu.Unlock()
-	news.settled = append(news.settled, c.future)
-	news.signal.Notify(t)
-}
-
-// Notify hears of a task that the loop may have to run.
-func (c *completions[T]) Notify(t *task.Task) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if t.Startable() != nil {
-		c.unstarted = append(c.unstarted, t)
-	}
-	c.signal.Notify(t)
-}
-
-func (c *completions[T]) any() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return len(c.settled) > 0
-}
-
-func (c *completions[T]) take() (settled []*Future[T]) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	settled, c.settled = c.settled, nil
-	return settled
-}
-
-// wanted forgets each task that the pool passes over. One that becomes runnable later will be news again.
-func (c *completions[T]) wanted(yield func(*task.Task) bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for len(c.unstarted) > 0 && yield(c.unstarted[0]) {
-		c.unstarted = c.unstarted[1:]
-	}
 }

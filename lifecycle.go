@@ -28,7 +28,7 @@ type lifecycle struct {
 // A running task can finish its job: with its own context it may still use [Call], [For], [Group], [Map], [InvokeAll],
 // [InvokeAny] and package stream. Its other submissions are refused, so where tasks submit tasks, call [Pool.WaitIdle] first.
 // Accepted tasks include one-shot ones that are not yet due; see [WithCancelDelayedOnShutdown].
-// A task with [Retry] gets no further attempt, and its last error stands.
+// A task with [Retry] is not retried any more. If it is in a pause, it ends with its last error.
 func (p *Pool) Shutdown(ctx context.Context) error {
 	if ctx == nil {
 		return errNilContext
@@ -47,7 +47,7 @@ func (p *Pool) takeEndedByShutdownLocked() (ended []item) {
 	now := p.readClockLocked()
 	for t := range p.backlog.Beside() {
 		early := t.Place == backlog.Delayed && t.Order().Since > now
-		if t.Kind() == task.Periodic || early && (p.cancelDelayed || t.Kind() == task.Retried) {
+		if t.First().Kind() == task.Periodic || early && (p.cancelDelayed || t.Kind() == task.Retried) {
 			ended = append(ended, item{Task: t})
 		}
 	}
@@ -62,8 +62,9 @@ func (p *Pool) takeEndedByShutdownLocked() (ended []item) {
 func (p *Pool) Close() error { return p.Shutdown(context.Background()) }
 
 // ShutdownNow closes admission, ends the contexts of running tasks with the cause [ErrStopped], and
-// returns the tasks that no worker has taken: the queue's in its order, then those held by a [Keyed]
-// or [Group], then delayed ones. Their futures get ErrStopped; [Task.Detach] can still run them.
+// returns the tasks that no worker has taken: the queue's in its order, then those between two attempts,
+// those held by a [Keyed] or [Group], and delayed ones.
+// Their futures get ErrStopped; [Task.Detach] can still run them.
 // It does not wait for running tasks. Only the first call returns any.
 func (p *Pool) ShutdownNow() []Task {
 	p.lock()
@@ -108,7 +109,10 @@ func (p *Pool) takeAllLocked() []item {
 		p.lock()
 		runnable = drain(runnable, p.backlog.Take)
 	}
-	return slices.Concat(runnable, held, delayed)
+	// A task between two attempts has its key, and so must come before those that are held behind it.
+	isPaused := func(it item) bool { return it.Task.Kind() == task.Retried }
+	paused := slices.DeleteFunc(slices.Clone(delayed), func(it item) bool { return !isPaused(it) })
+	return slices.Concat(runnable, paused, held, slices.DeleteFunc(delayed, isPaused))
 }
 
 // closeLocked advances the state, and reports whether the pool was in an earlier one.

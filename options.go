@@ -167,7 +167,7 @@ const (
 )
 
 // Priority sets a task's priority. In a priority queue higher runs first; the default is 0.
-// The other built-in queues ignore it.
+// The other built-in queues ignore it, and scheduled tasks start in order of due time whatever it is.
 func Priority(n int) TaskOption { return TaskOption{kind: priorityOption, priority: n} }
 
 // Timeout ends a task's context, with [context.DeadlineExceeded], once the task has run for d. The time that it waits
@@ -176,6 +176,7 @@ func Priority(n int) TaskOption { return TaskOption{kind: priorityOption, priori
 //
 // Work that the task submits does not inherit the limit, and goes on after it. But a call that waits with the task's
 // context gives up then, and [Call], [Group.Wait] and the other helpers cancel what they were waiting for.
+// From then on, a submission with that context gets its error too.
 func Timeout(d time.Duration) TaskOption { return TaskOption{kind: timeoutOption, timeout: d} }
 
 // Retry runs a task again after it has returned an error. The function next gets the number of attempts so far, from 1,
@@ -184,7 +185,8 @@ func Timeout(d time.Duration) TaskOption { return TaskOption{kind: timeoutOption
 //
 // The pause holds no worker, but the task keeps its key in a [Keyed] and its place under a [Group]'s limit. Afterwards
 // it waits its turn like a new task, and is never refused. If its context ends or it is cancelled meanwhile, it ends at
-// once with that error. At [Pool.Shutdown] it ends with the error of its last attempt.
+// once with that error. At [Pool.Shutdown] it ends with the error of its last attempt, and its key goes on.
+// It takes no room in the queue or in a Keyed during the pause, so neither limits how many tasks are in one.
 //
 // A future, group or job sees only the last attempt. [Hooks] and [Stats] see each attempt as a task.
 func Retry(next func(attempt int, err error) (pause time.Duration, again bool)) TaskOption {

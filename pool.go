@@ -9,6 +9,7 @@ import (
 	"github.com/executor/executor/internal/alarm"
 	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/crew"
+	"github.com/executor/executor/internal/gate"
 	"github.com/executor/executor/internal/governor"
 	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/list"
@@ -47,7 +48,7 @@ type Pool struct {
 	seats        list.List[crew.Seat] // These are the goroutines that can be running a task.
 	guests       int                  // These are the owners of a task that are not workers.
 	blocked      waitlist.List[blockedItem]
-	onFreeWorker []func() // Each of these is called once, when a task could start at once.
+	onFreeWorker list.List[gate.Request] // Each of these is told once, when a task could start at once.
 	loans        loans
 	setups       setups
 	clock        alarm.Clock

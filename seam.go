@@ -8,6 +8,7 @@ import (
 
 	"github.com/executor/executor/internal/alarm"
 	"github.com/executor/executor/internal/backlog"
+	"github.com/executor/executor/internal/gate"
 	"github.com/executor/executor/internal/shed"
 	"github.com/executor/executor/internal/task"
 )
@@ -173,7 +174,12 @@ func (h *host) Submit(t *task.Task, mode task.Mode) error {
 
 func (h *host) Workers() int { return h.ctl.workers() }
 
-func (h *host) MayShare() bool { return !h.tasks.Hooked && h.throttle == nil && h.Accepting() }
+func (h *host) MayShare(items int) bool {
+	// Some pools grow only when their queue is full, and items that share a task would never fill it.
+	capacity := h.backlog.Store.Capacity()
+	wouldGrow := !h.growFirst && capacity > 0 && capacity < items && h.Workers() < int(h.limit.Load())
+	return !h.tasks.Hooked && h.throttle == nil && h.Accepting() && !wouldGrow
+}
 
 func (h *host) Release(t *task.Task) {
 	p := (*Pool)(h)
@@ -210,15 +216,26 @@ func (h *host) AwaitRoom(t *task.Task, w task.Wait) error {
 
 func (h *host) TryAgain(t *task.Task) error { return (*Pool)(h).retryAfterSweep(item{Task: t}) }
 
-func (h *host) HasFreeWorker(later func()) bool {
+func (h *host) HasFreeWorker(later *gate.Request) bool {
 	p := (*Pool)(h)
 	p.lock()
 	defer p.unlock()
 	free := p.startsNowLocked()
 	if !free {
-		p.onFreeWorker = append(p.onFreeWorker, later)
+		p.onFreeWorker.PushBack(&later.Node, later)
 	}
 	return free
+}
+
+func (h *host) Retract(later *gate.Request) bool {
+	p := (*Pool)(h)
+	p.lock()
+	defer p.unlock()
+	inTime := later.Node.Linked()
+	if inTime {
+		p.onFreeWorker.Remove(&later.Node)
+	}
+	return inTime
 }
 
 func (h *host) Accepting() bool { return h.ctl.state() == StateRunning }

@@ -220,6 +220,8 @@ func (w *worker) lookLocked() (it item) {
 	if !it.None() {
 		p.crew.Set(&w.Member, crew.Busy)
 		p.beginLocked(&w.Seat, it, place)
+	} else if p.throttle != nil { // A wait may have counted on this worker, which has found no turn.
+		p.loans.waits.WakeHesitant()
 	}
 	return it
 }

@@ -12,6 +12,7 @@ type Options[In any] struct {
 	// Window caps the items that have been read and not yet passed on, apart from the one that the source is offering.
 	// An item counts until the next stage or the loop's body has taken it. The default is 64, and 4 more for each
 	// worker that the pool has at the time, up to 65,536. While the items are so short that they share tasks, it is at least 1,024.
+	// An ordered stage stops reading while its first item is slow or pauses for a retry, so such a stage may need more.
 	Window int
 	// Unordered passes results on as they finish, instead of in the order of the input.
 	Unordered bool
@@ -32,7 +33,8 @@ type Options[In any] struct {
 // is an [executor.ErrInvalid] when the source is used.
 //
 // Each item is a task of the pool. But where hundreds in a row take under two microseconds each, several may share a
-// task, and the pool's Stats then count that one. They never do with Options.Task, or on a pool with hooks or a throttle.
+// task, and the pool's Stats then count that one. They never do with Options.Task, on a pool with hooks or a throttle,
+// or on one that a window's items would make grow by filling its queue.
 func Map[In, Out any](p *executor.Pool, in Source[In], fn func(context.Context, In) (Out, error), opts *Options[In]) Source[Out] {
 	var own executor.PipeOptions[In]
 	if opts != nil {

@@ -210,3 +210,19 @@ func TestItemThatWouldMissItsDeadlineIsShed(t *testing.T) {
 		assert.Equal(t, upTo(len(got)), got)
 	})
 }
+
+// Items that share a task would never fill the queue.
+func TestPoolThatGrowsOnAFullQueueDoesSoAfterBriefItems(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, err := executor.New(1, 32, executor.WithQueue(executor.NewBoundedQueue(4)))
+		fn := func(_ context.Context, i int) (int, error) {
+			if i >= warm {
+				time.Sleep(time.Second)
+			}
+			return i, nil
+		}
+		in := concat(span(0, warm), pause(time.Hour), span(warm, warm+320))
+		times := arrivals(t, stream.Map(closing(t, p, err), in, fn, nil))
+		assert.Less(t, times[len(times)-1], time.Hour+20*time.Second)
+	})
+}

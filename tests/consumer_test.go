@@ -55,7 +55,6 @@ func TestLoopThatFeedsAGroupStopsAtItsFirstFailure(t *testing.T) {
 			read := 1
 			for ; read < 3_000_000 && ctx.Err() == nil; read++ {
 				g.Go(ctx, pausing(time.Minute))
-				time.Sleep(time.Millisecond) // The source waits for its next item.
 			}
 			assert.Equal(t, errBoom, g.Wait(ctx))
 			assert.Equal(t, limit+1, read)

@@ -3,9 +3,11 @@ package tests
 import (
 	"context"
 	"math"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -283,5 +285,56 @@ func TestKeyedTasksCanWaitForThoseOfOtherKeysOnOneWorker(t *testing.T) {
 		got, err := sum(endingAfter(t, time.Hour), 10)
 		assert.NoError(t, err)
 		assert.Equal(t, 55, got)
+	})
+}
+
+func TestShutdownNowHandsBackAPausedTaskBeforeTheRestOfItsKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 1)
+		k := executor.NewKeyed[int](p, 10)
+		var ran journal[int]
+		submitKeyed(t, k, 0, newScript(nil, acting(ran.adding(1))).run, retryEvery(time.Minute))
+		submitKeyed(t, k, 0, acting(ran.adding(2)))
+		synctest.Wait()
+		for _, task := range p.ShutdownNow() {
+			task.Detach()()
+		}
+		assert.Equal(t, []int{1, 2}, ran.all())
+	})
+}
+
+func TestAsCompletedInsideATaskRunsNoLaterTaskOfTheKey(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, elapsed := newScheduler(t, 1), startClock()
+		k := executor.NewKeyed[int](s.Pool, 8)
+		inTask(t, s.Pool, func(ctx context.Context) {
+			submitKeyed(t, k, 0, succeed)
+			mine := submitKeyed(t, k, 0, succeed)
+			submitKeyed(t, k, 0, windingDown(0))
+			soon, err := executor.SubmitAfter(ctx, s, time.Second, returning(0))
+			assert.NoError(t, err)
+			yielded, _ := completions(ctx, mine, soon)
+			assert.Equal(t, []*executor.Future[int]{mine, soon}, yielded)
+			assert.Equal(t, time.Second, elapsed())
+		})
+	})
+}
+
+func TestBusyPoolDoesNotKeepAKeyedThatWantedAFreeWorker(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := newFixed(t, 1, ignoreErrors())
+		occupy(t, p, 1)
+		use := func() weak.Pointer[executor.Keyed[int]] {
+			k := executor.NewKeyed[int](p, 1)
+			ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+			defer cancel()
+			require.NoError(t, k.ExecuteContext(ctx, 1, ignoring(succeed)))
+			require.ErrorIs(t, k.ExecuteContext(ctx, 2, ignoring(succeed)), context.DeadlineExceeded)
+			return weak.Make(k)
+		}
+		first := use()
+		advance(promptly)
+		runtime.GC()
+		assert.Nil(t, first.Value())
 	})
 }

@@ -162,3 +162,15 @@ func TestKeptFutureAndContextOfAKeyedTaskHoldNoKey(t *testing.T) {
 		runtime.KeepAlive(k)
 	})
 }
+
+func TestKeptContextHoldsNoRetryFunction(t *testing.T) {
+	eachBubble(t, entrances, func(t *testing.T, enter entrance) {
+		var closures tracker
+		var kept journal[context.Context]
+		held := closures.closure(noop)
+		require.Error(t, enter(t.Context(), newScheduler(t, 1, ignoreErrors()), func(ctx context.Context) error { kept.add(ctx); return errBoom },
+			executor.Retry(func(attempt int, _ error) (time.Duration, bool) { held(); return time.Second, attempt < 3 })).wait(t.Context()))
+		assert.Zero(t, closures.alive())
+		assert.Len(t, kept.all(), 3)
+	})
+}

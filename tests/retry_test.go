@@ -635,3 +635,33 @@ func TestRetryWorksOnEveryGovernedPool(t *testing.T) {
 		})
 	})
 }
+
+func TestDueRetryOfAPeriodicJobIsNeitherDiscardedNorRunAfterShutdown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newScheduler(t, 1, withBound(1), executor.WithPolicy(executor.DiscardOldest), ignoreErrors())
+		var attempts journal[error]
+		job, err := s.ScheduleAtFixedRate(t.Context(), 0, time.Hour, recording(&attempts, lasting(0, errBoom)), retryEvery(time.Second))
+		require.NoError(t, err)
+		synctest.Wait()
+		keepBusy(t, s.Pool, time.Minute)
+		advance(2 * time.Second)
+		require.NoError(t, errors.Join(s.Execute(noop), s.Execute(noop)))
+		assert.NoError(t, job.Err())
+
+		require.NoError(t, s.Close())
+		assert.Len(t, attempts.all(), 1)
+		assert.ErrorIs(t, job.Err(), executor.ErrShutdown)
+	})
+}
+
+func TestPauseEndsWithItsContextWithNobodyWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithCancel(t.Context())
+		f, err := executor.Submit(ctx, newFixed(t, 1), yielding(0, lasting(0, errBoom)), retryEvery(time.Hour))
+		require.NoError(t, err)
+		synctest.Wait()
+		cancel()
+		synctest.Wait()
+		assert.ErrorIs(t, settledErr(t, f), context.Canceled)
+	})
+}

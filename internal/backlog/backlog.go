@@ -221,8 +221,11 @@ func (b *Backlog) Promote(now time.Duration, limit int, mayQueue bool, readmit f
 			}
 		}
 		if promoted = true; t.Kind() == task.Retried {
-			t.Resume()
-			readmit(t)
+			if t.Resume(); t.First().Kind() == task.Periodic {
+				b.Put(t, Overflow) // No policy may end the job, and Shutdown must find it.
+			} else {
+				readmit(t)
+			}
 			continue
 		}
 		// The queue has the fast path. But Shutdown must find a periodic run,

@@ -9,6 +9,13 @@ type bypass[K comparable] struct {
 	gate       *Gate[K]
 	wantWorker list.List[claim[K]] // The keys of these may have a slot. The other claims are in their lanes.
 	asked      bool                // This says that the pool will call onFreeWorker.
+	request    Request
+}
+
+// A Request asks a pool to say when it has a free worker.
+type Request struct {
+	Node list.Node[Request] // The pool's lock guards this.
+	Tell func()
 }
 
 // A claim is one waiter's place in a bypass.
@@ -21,6 +28,7 @@ type claim[K comparable] struct {
 
 func newBypass[K comparable](g *Gate[K]) *bypass[K] {
 	b := &bypass[K]{gate: g}
+	b.request.Tell = b.onFreeWorker
 	g.waiters.OnJoin, g.waiters.OnLeave = b.add, b.remove
 	return b
 }
@@ -62,10 +70,15 @@ func (b *bypass[K]) serve() {
 			c.lane = l
 			l.blocked.PushBack(&c.node, c)
 			g.releaseLocked(l) // This publishes the claim, and then looks for a slot that was freed meanwhile.
-		} else if b.asked = !g.pool.HasFreeWorker(b.onFreeWorker); !b.asked {
+		} else if b.asked = !g.pool.HasFreeWorker(&b.request); !b.asked {
 			g.waiters.Try(g.waiters.Find(&c.ticket.Task), func(w waiter[K]) error { return g.admitLocked(w.ticket, true) })
 		}
 	}
+}
+
+// stopAsking keeps a pool that stays busy from holding on to a gate whose tasks are over.
+func (b *bypass[K]) stopAsking() {
+	b.asked = b.asked && !b.gate.pool.Retract(&b.request)
 }
 
 func (b *bypass[K]) onFreeWorker() {

@@ -25,8 +25,10 @@ type Pool interface {
 	Execute(t *task.Task, mode task.Mode) error
 	// TryAgain is Execute with [task.Try] for a task that has just found no room, once the pool has freed what it can.
 	TryAgain(t *task.Task) error
-	// HasFreeWorker reports whether a task would start at once. If not, the pool calls later when one would.
-	HasFreeWorker(later func()) bool
+	// HasFreeWorker reports whether a task would start at once. If not, the pool calls later.Tell when one would.
+	HasFreeWorker(later *Request) bool
+	// Retract takes back what HasFreeWorker was given, and reports whether that was in time.
+	Retract(later *Request) bool
 	// Release lets workers have a task that was given with [task.Hold], if it is still waiting.
 	Release(t *task.Task)
 	// Await returns nil once w is over, or ctx's error.
@@ -43,7 +45,7 @@ type Pool interface {
 
 // A Gate is ready once it has had InitSingle or InitKeyed. It is safe for concurrent use.
 type Gate[K comparable] struct {
-	// OnAbort, if set before the first task, is given the cause when the gate is aborted.
+	// OnAbort, if set before the first task, is given the first cause in each call of Abort.
 	OnAbort func(cause error)
 
 	pool     Pool
@@ -289,7 +291,7 @@ func (g *Gate[K]) releaseLocked(l *lane[K]) {
 		l.held.Remove(t.node)
 		g.passLocked(t)
 		g.pool.Release(&t.Task)
-		t.OnRunnable()
+		t.Announce()
 	}
 	g.bypass.offerSlot(l)
 }
@@ -311,12 +313,13 @@ func (g *Gate[K]) Abort(cause error) {
 			t.inPassed = g.passed.Join(&t.Task)
 		}
 	}
+	cause = g.failure
 	g.unlock()
+	jitter.Point()
+	if g.OnAbort != nil { // A submitter that the first call has turned away may get here before that does.
+		g.OnAbort(cause)
+	}
 	if first {
-		jitter.Point()
-		if g.OnAbort != nil {
-			g.OnAbort(cause)
-		}
 		task.Abort(cause, g.passed.Snapshot()...)
 	}
 }
@@ -386,6 +389,9 @@ func (g *Gate[K]) tidy() {
 		g.tidyAt.Store(left + max(1, unfinished/2))
 		if uint64(g.lanes.len()) > 4*unfinished {
 			g.lanes.forgetIdle()
+		}
+		if unfinished == 0 {
+			g.bypass.stopAsking()
 		}
 	}
 }

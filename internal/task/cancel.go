@@ -2,6 +2,7 @@ package task
 
 import (
 	"context"
+	"slices"
 
 	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/panics"
@@ -55,9 +56,10 @@ func (t *Task) CancelWith(err error) bool {
 // Abort cancels the tasks and the work that they have submitted. None that has not started will,
 // even if it is still being submitted, and the contexts of the others end with cause.
 func Abort(cause error, tasks ...*Task) {
-	// All are doomed first, so that none starts while this deals with another.
+	// All are doomed first, so that none starts while this deals with another. The last comes first,
+	// or a worker could drop one and start the next.
 	all := make([]*Task, len(tasks))
-	for i, t := range tasks {
+	for i, t := range slices.Backward(tasks) {
 		all[i] = t.finalize(doomed)
 	}
 	jitter.Point()

@@ -95,7 +95,7 @@ func (t *Task) conclude(how Outcome, err error) {
 		next.state.Or(doomed)
 	}
 	if t.owner.Host.SubmitAfter(next, terms.pause) == nil {
-		Watch(next)
+		Watch(next) // The pause ends with the context at once, and not only when the pool next patrols.
 	}
 }
 

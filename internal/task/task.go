@@ -399,8 +399,12 @@ func (t *Task) neverStart() {
 
 // Settle lets those who wait for t go on. A first attempt gets a call for each attempt, and the last of those counts.
 func (t *Task) Settle() {
-	if t.has(retried) && t.Order().Terms.unsettled.Add(-1) > 0 {
+	terms := t.Order().Terms
+	if t.has(retried) && terms.unsettled.Add(-1) > 0 {
 		return
+	}
+	if terms != nil && t.kind != Retried {
+		terms.Retry = nil // Somebody may keep the context of an attempt.
 	}
 	t.state.Or(settled)
 	jitter.Point()

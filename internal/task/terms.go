@@ -37,5 +37,5 @@ func (t *Task) Timed() bool { return t != nil && t.has(timed) }
 
 // TimedOut reports whether t has a time limit of its own, and its context ended at a deadline.
 func (t *Task) TimedOut() bool {
-	return t.has(timed) && t.live.Load().Err() == context.DeadlineExceeded
+	return t.has(timed) && t.live.Load().Err() == context.DeadlineExceeded //nolint:errorlint // The context package never wraps it.
 }

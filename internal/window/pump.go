@@ -60,7 +60,7 @@ func (w *Window[In, Out]) Pump(ctx context.Context, catcher *panics.Catcher, lim
 		case err != nil:
 		case task.IsClosed(done):
 			err = task.ErrOf(ctx)
-		case w.turns.brief.Load() && w.Pool.MayShare():
+		case w.turns.brief.Load() && w.Pool.MayShare(limits.items(w.Pool, true)):
 			err = w.offer(value, size)
 		default:
 			if err = w.endSpell(); err == nil {

@@ -152,7 +152,9 @@ func (r *results[Out]) pass(await func() error, out func(Out) error) (more bool,
 	}
 	var none Out
 	value := c.out
-	c.out = none
+	if c.out = none; c.task.Load() != nil {
+		c.task.Store(nil)
+	}
 	if err := out(value); err != nil {
 		return false, err
 	}

@@ -136,7 +136,7 @@ func (s *Step[In, Out]) takeTurn(ctx context.Context) (err error) {
 // replace sees to it that there is a standby. A pool that has shut down takes one only as a part of the runner's job.
 func (s *Step[In, Out]) replace() error {
 	w := s.window
-	if w.Pool.MayShare() && w.wantStandby(w.ctx, task.Overflow) == nil {
+	if w.Pool.Accepting() && w.wantStandby(w.ctx, task.Overflow) == nil {
 		return nil
 	}
 	return w.wantStandby(s.Context(), task.Overflow)

@@ -26,8 +26,10 @@ type Pool interface {
 	Await(ctx context.Context, w task.Wait) error
 	// Workers returns how many there are now.
 	Workers() int
-	// MayShare reports whether the pool is open, and would not miss the starts of items that share a task.
-	MayShare() bool
+	// MayShare reports whether the pool is open and would not miss the tasks of that many items if they shared one.
+	MayShare(items int) bool
+	// Accepting reports whether the pool has yet to shut down.
+	Accepting() bool
 }
 
 // A Window is ready once it has had Init. One goroutine at a time adds items, and one takes results.

@@ -236,9 +236,7 @@ func waitForFutures(x *machine) {
 	} else {
 		q.verb, q.tasks = get, []int{pick(x.t, "future", futures...)}
 	}
-	// Which tasks of a key AsCompleted runs besides those of its futures is not promised.
-	isHeld := func(id int) bool { return x.model().tasks[id].phase == held }
-	if q.verb == get || !slices.Contains(q.tasks, q.from.task) && (q.from.task == none || !slices.ContainsFunc(q.tasks, isHeld)) {
+	if q.verb == get || !slices.Contains(q.tasks, q.from.task) {
 		x.begin(q)
 	}
 }

@@ -141,10 +141,11 @@ func (m *model) waitOf(c *call) wait {
 		}
 	case c.verb == groupWait:
 		w.wants, w.group = m.members(c.group), c.group
-	case c.verb == get:
-		w.wants = m.withThoseAhead(c.tasks[0])
-	case c.verb == asCompleted:
-		w.wants, w.partial = c.tasks, true
+	case c.verb == get, c.verb == asCompleted:
+		w.partial = c.verb == asCompleted
+		for _, id := range c.tasks {
+			w.wants = append(w.wants, m.withThoseAhead(id)...)
+		}
 	case c.invokes() && c.sent == len(c.tasks):
 		w.wants = c.tasks
 	case c.verb == mapItems && c.yielded < min(c.sent, c.takes) && !m.readsOn(c):

@@ -138,11 +138,12 @@ func (m *model) shutdown() {
 // stop models ShutdownNow. Only part of the order of the tasks that it hands back is promised,
 // so stop returns the pool's list if that is a right one.
 func (m *model) stop(got []int) []int {
-	waiting, notDue := m.ids((*task).waiting), slices.Clone(m.delayed)
+	waiting := m.ids(func(t *task) bool { return t.waiting() || t.paused() })
+	notDue := m.ids(func(t *task) bool { return t.phase == delayed && !t.paused() })
 	chains := [][]int{slices.Clone(m.queue)}
 	for key := range keys {
 		otherwise := func(id int) bool { return !m.tasks[id].kind.hasKey() || m.tasks[id].key != key }
-		passed := slices.DeleteFunc(slices.Clone(m.arrivals), otherwise) // The queue may put these in any order.
+		passed := slices.DeleteFunc(slices.Concat(m.arrivals, m.delayed), otherwise) // The queue may put these in any order.
 		chains = append(chains, slices.DeleteFunc(slices.Concat(passed[max(len(passed)-1, 0):], m.held), otherwise))
 	}
 
