@@ -19,12 +19,14 @@ import (
 // runInFreePlace runs t on the calling goroutine, and reports whether it could.
 func (p *Pool) runInFreePlace(t *task.Task) bool {
 	// When t's submitter runs out of time, or another pool stops it, only a wait would hear of that.
-	if parent := t.Parent(); p.hasSites() || p.throttle != nil || parent != nil && (parent.Timed() || parent.Owner() != &p.tasks) || t.Doom() != nil {
+	parent := t.Parent()
+	if p.hasSites() || p.throttle != nil || parent != nil && (parent.Timed() || parent.Owner() != &p.tasks) || t.Doom() != nil {
 		return false
 	}
 	if p.ctl.workers() > maxInlineDepth && stack.Deep() { // Each call within another needs a place of its own.
 		return false
 	}
+	now := p.roughNow() // This may take the lock, which would revoke a permit.
 	var m *crew.Member
 	permit := p.permits.Take()
 	if permit != nil {
@@ -32,15 +34,21 @@ func (p *Pool) runInFreePlace(t *task.Task) bool {
 	} else if m = p.takePlace(t); m == nil {
 		return false
 	}
-	m.Task.Store(t)
+	m.Begin(t, now)
 	defer func() {
 		m.Settle()
-		if permit == nil || lastOf(t) != lastReturned || t.Lent() || !p.permits.Return(permit) {
+		if last := lastOf(t); permit != nil && last.orderly() && !t.Lent() && p.permits.Return(permit) {
+			p.totals.countFailure(last)
+		} else {
 			p.returnPlace(m, t, permit)
 		}
+		t.ReturnLabels(parent)
 	}()
 	t.Depth = submittersDepth
-	panics.Fatal(func() { t.Run(nil) }) // The caller may be a task, which is not to blame for what the pool does here.
+	panics.Fatal(func() { // The caller may be a task, which is not to blame for what the pool does here.
+		t.WearLabels()
+		t.Run(nil)
+	})
 	return true
 }
 

@@ -125,6 +125,9 @@ func (p *Pool) publishLocked() {
 	if !fast || p.throttle != nil || p.lacksWorkersLocked() {
 		signals |= lockBeforeOffer | balanceAfterOffer
 	}
+	if _, timed := p.rough.Load(); !timed {
+		signals |= lockBeforeOffer
+	}
 	if p.mayNudgeLocked() && p.mayStartLocked(0) || p.permits.Any() || p.autoSize && p.missesCrowdLocked() {
 		signals |= balanceAfterOffer
 	}
@@ -361,11 +364,12 @@ func (p *Pool) readClockLocked() time.Duration {
 	return p.lastRead
 }
 
-// ring is called by the pool's one alarm, which serves delayed tasks, idle workers, a stalled limit and the patrol alike.
+// ring is called by the pool's one alarm, which serves delayed tasks, idle workers, a stalled limit,
+// the rough clock and the patrol alike.
 func (p *Pool) ring() {
 	p.lock()
 	p.clock.Rang()
-	p.readClockLocked()
+	p.rough.Age(&p.clock, p.readClockLocked())
 	p.promoteLocked()
 	if p.governor != nil {
 		p.governor.Doubt()

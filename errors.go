@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"log/slog"
 	"strconv"
+	"strings"
 
 	"github.com/executor/executor/internal/panics"
+	"github.com/executor/executor/internal/task"
 )
 
 // Test for these with [errors.Is]: the error that a call returns may say more.
@@ -78,25 +80,61 @@ var catcher = &panics.Catcher{
 	Goexit: ErrGoexit,
 }
 
+// A reportedError is what the error handler gets. It makes its message only when asked, since that calls user code.
+type reportedError struct {
+	pool, task string // Either may be empty.
+	err        error
+}
+
+func (e *reportedError) Error() string {
+	message := "executor: "
+	if e.pool != "" {
+		message += "pool " + strconv.Quote(e.pool) + ": "
+	}
+	if e.task != "" {
+		message += "task " + strconv.Quote(e.task) + ": "
+	}
+	return message + strings.TrimPrefix(fmt.Sprint(e.err), "executor: ") // Package fmt survives an Error method that panics.
+}
+
+func (e *reportedError) Unwrap() error { return e.err }
+
 // guard calls user code whose crash goes to the error handler and changes nothing else.
-func (c *config) guard(fn func()) {
+func (c *config) guard(fn func()) { c.guardFor(nil, fn) }
+
+// guardFor is guard for code that is about t, which may be nil.
+func (c *config) guardFor(t *task.Task, fn func()) {
 	var crash error
-	defer func() { c.report(crash) }()
+	defer func() { c.reportFor(t, crash) }()
 	catcher.Protect(&crash, fn)
 }
 
 // report gives err, if there is one, to the error handler.
-func (c *config) report(err error) {
+func (c *config) report(err error) { c.reportAs("", err) }
+
+// reportFor is report for an error of t, which may be nil.
+func (c *config) reportFor(t *task.Task, err error) {
+	if t == nil || err == nil {
+		c.report(err)
+	} else {
+		c.reportAs(t.Name(), err)
+	}
+}
+
+func (c *config) reportAs(taskName string, err error) {
 	if _, silent := panics.Unsilence(err); silent || err == nil {
 		return
 	}
 	if c.handler != nil {
-		panics.Fatal(func() { c.handler(err) })
+		panics.Fatal(func() { c.handler(&reportedError{pool: c.name, task: taskName, err: err}) })
 		return
 	}
 	attrs := []any{slog.Any("error", err)}
 	if c.name != "" {
 		attrs = append(attrs, slog.String("pool", c.name))
+	}
+	if taskName != "" {
+		attrs = append(attrs, slog.String("task", taskName))
 	}
 	var panicked *PanicError
 	catcher.Protect(new(error), func() { errors.As(err, &panicked) }) // A user's Unwrap may panic.

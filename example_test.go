@@ -809,15 +809,36 @@ func ExampleScheduledPool_ScheduleWithFixedDelay() {
 		fmt.Println("ready")
 		stop()
 		return nil
-	})
+	}, executor.Name("connect"))
 	if err != nil {
 		log.Fatal(err)
 	}
 	<-job.Done()
 	// Output:
-	// attempt 1: not ready
-	// attempt 2: not ready
+	// executor: task "connect": attempt 1: not ready
+	// executor: task "connect": attempt 2: not ready
 	// ready
+}
+
+func ExamplePool_Running() {
+	pool, err := executor.NewFixed(4)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer pool.Close()
+	type userKey struct{}
+	ctx := context.WithValue(context.Background(), userKey{}, "user 7")
+
+	_, err = executor.Call(ctx, pool, func(context.Context) (struct{}, error) {
+		for _, task := range pool.Running() { // An admin page would do this, and show task.For too.
+			fmt.Println(task.Name, "for", task.Context.Value(userKey{}))
+		}
+		return struct{}{}, nil
+	}, executor.Name("export"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Output: export for user 7
 }
 
 // countdown is a Calendar that has a number of runs left, a millisecond apart.

@@ -98,6 +98,7 @@ func (p *Pool) init(store backlog.Store) {
 	p.keepAlive, p.clock = p.firstKeepAlive, alarm.New(p.ring)
 	p.signals.Store(lockBeforeOffer | balanceAfterOffer)
 	p.tasks.Init((*host)(p), catcher, ErrShutdown)
+	p.tasks.SetName(p.name)
 	p.crew.Init(&p.clock)
 	p.permits.Init(&p.clock)
 	p.blocked.Init((*host)(p), &p.totals.blocked)
@@ -110,7 +111,7 @@ func (p *Pool) init(store backlog.Store) {
 		p.governor = governor.New(&p.clock, &p.backlog, p.autoSize, p.sheds)
 	}
 	if p.setups.cancel = func(error) {}; p.setup != nil {
-		p.setups.ctx, p.setups.cancel = context.WithCancelCause(p.labeled(context.Background()))
+		p.setups.ctx, p.setups.cancel = context.WithCancelCause(p.tasks.Labels)
 	}
 }
 

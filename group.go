@@ -82,7 +82,7 @@ func (g *Group) newMember(ctx context.Context, fn func(context.Context) error, o
 		g.gate.Abort(err)
 		return nil
 	}
-	return newTask(ctx, g.pool, task.Subtask, member{fn: fn}, opts)
+	return newTask(ctx, g.pool, task.Subtask, fn, member{fn: fn}, opts)
 }
 
 func (g *Group) add(m *member) {
@@ -149,7 +149,7 @@ func For(ctx context.Context, p *Pool, n int, fn func(ctx context.Context, i int
 	case n == 0:
 		return ctx.Err()
 	}
-	l := &loop{group: NewGroup(p)}
+	l := &loop{group: NewGroup(p), fn: fn}
 	l.Init(l, n, fn)
 	defer l.group.join(ctx) // A call that runs here may end the goroutine.
 	defer l.Stop()
@@ -166,10 +166,11 @@ func For(ctx context.Context, p *Pool, n int, fn func(ctx context.Context, i int
 type loop struct {
 	chunks.Loop
 	group *Group
+	fn    func(context.Context, int) error
 }
 
 func (l *loop) Recruit(ctx context.Context) *task.Task {
-	r := newTask(ctx, l.group.pool, task.Subtask, runner{member{fn: l.Run}}, nil)
+	r := newTask(ctx, l.group.pool, task.Subtask, l.fn, runner{member{fn: l.Run}}, nil)
 	l.group.add(&r.member)
 	return &r.Task
 }

@@ -3,6 +3,7 @@ package executor
 import (
 	"cmp"
 	"context"
+	"runtime/pprof"
 	"sync/atomic"
 
 	"github.com/executor/executor/internal/backlog"
@@ -203,6 +204,8 @@ func (l *lending) runInlineAndUnlock(t *task.Task, hasWork bool) {
 		if l.Abandon != nil || !t.EndsWith(l.ctx) {
 			defer context.AfterFunc(l.ctx, l.canceler(t))()
 		}
+		defer pprof.SetGoroutineLabels(l.ctx)
+		t.WearLabels()
 		t.Run(l.site)
 	})
 }

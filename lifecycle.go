@@ -207,7 +207,7 @@ func (p *Pool) leave() {
 // seatGuestLocked makes the caller a guest that is about to run t, which it owns.
 func (p *Pool) seatGuestLocked(t *task.Task) *crew.Seat {
 	guest := new(crew.Seat)
-	guest.Task.Store(t)
+	guest.Begin(t, p.roughNowLocked())
 	p.seats.PushBack(&guest.Node, guest)
 	p.guests++
 	return guest

@@ -3,7 +3,6 @@ package executor
 import (
 	"context"
 	"log/slog"
-	"runtime/pprof"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +30,8 @@ type Hooks struct {
 
 // TaskInfo tells a hook about a task.
 type TaskInfo struct {
+	// Name is that given by [Name], or else the function's.
+	Name string
 	// Context has the values of the submitted context. In BeforeExecute and AfterExecute it is the task's own.
 	Context context.Context
 	// Wait is the time from submission, or from falling due, to the start or the drop.
@@ -69,38 +70,30 @@ func (l *hookLists) aboutTasks() bool {
 }
 
 func (l *hookLists) starting(p *Pool, t *task.Task, began time.Duration) {
-	info := TaskInfo{Context: t.Submitted(), Wait: began - t.Order().Since}
+	info := TaskInfo{Name: t.Name(), Context: t.Submitted(), Wait: began - t.Order().Since}
 	for _, hook := range l.onValues {
-		p.guard(func() { t.AddValues(hook(info)) })
+		p.guardFor(t, func() { t.AddValues(hook(info)) })
 	}
 	info.Context = t.Context()
-	callHooks(p, l.onBefore, info)
+	callHooks(p, t, l.onBefore, info)
 }
 
 func (l *hookLists) finished(p *Pool, t *task.Task, began time.Duration, err error) {
 	if len(l.onAfter) > 0 {
-		callHooks(p, l.onAfter, TaskInfo{Context: t.Context(), Wait: began - t.Order().Since, Run: p.now() - began, Err: err})
+		callHooks(p, t, l.onAfter, TaskInfo{Name: t.Name(), Context: t.Context(), Wait: began - t.Order().Since, Run: p.now() - began, Err: err})
 	}
 }
 
 func (l *hookLists) dropped(p *Pool, t *task.Task, err error) {
 	if len(l.onDropped) > 0 {
-		callHooks(p, l.onDropped, TaskInfo{Context: t.Submitted(), Wait: max(0, p.now()-t.Order().Since), Err: err})
+		callHooks(p, t, l.onDropped, TaskInfo{Name: t.Name(), Context: t.Submitted(), Wait: max(0, p.now()-t.Order().Since), Err: err})
 	}
 }
 
-func callHooks(p *Pool, hooks []func(TaskInfo), info TaskInfo) {
+func callHooks(p *Pool, t *task.Task, hooks []func(TaskInfo), info TaskInfo) {
 	for _, hook := range hooks {
-		p.guard(func() { hook(info) })
+		p.guardFor(t, func() { hook(info) })
 	}
-}
-
-// labeled adds the pool's profiler label to ctx.
-func (c *config) labeled(ctx context.Context) context.Context {
-	if c.name == "" {
-		return ctx
-	}
-	return pprof.WithLabels(ctx, pprof.Labels("pool", c.name))
 }
 
 // Stats is a pool's gauges and totals. They need not be of one instant, but no gauge is negative and no
@@ -116,11 +109,12 @@ type Stats struct {
 	Idle    int // workers that wait for a task
 	Largest int // the most workers there have been
 	Queued  int // tasks that wait to start, those held by a Keyed or a Group included
-	Delayed int // tasks not yet due
+	Delayed int // tasks not yet due, and those in the pause before a retry
 	Blocked int // submitters that wait for room
 
-	Accepted  uint64 // submissions that returned nil, and each run of a periodic job as it is armed
+	Accepted  uint64 // submissions that returned nil, and each further attempt or run of a job as it is armed
 	Completed uint64 // tasks that ran
+	Failed    uint64 // those of them that returned an error
 	Panicked  uint64 // those of them that panicked or called runtime.Goexit
 	Discarded uint64 // tasks that a policy dropped or detached
 	Canceled  uint64 // tasks cancelled while they waited, or handed back by ShutdownNow
@@ -133,17 +127,25 @@ type totals struct {
 	accepted, completed, panicked uint64
 	largest                       int
 
-	discarded, canceled, rejected atomic.Uint64
-	withdrawn                     atomic.Uint64 // This counts the tasks that cancellers have taken from the queue.
-	blocked                       atomic.Int64
+	failed                              atomic.Uint64 // This is raised after the task has been counted as completed.
+	discarded, canceled, rejected, shed atomic.Uint64
+	withdrawn                           atomic.Uint64 // This counts the tasks that cancellers have taken from the queue.
+	blocked                             atomic.Int64
 }
 
 func (t *totals) count(last lastTask) {
-	if last == lastReturned || last == lastCrashed {
+	if last.orderly() || last == lastCrashed {
 		t.completed++
 	}
 	if last == lastCrashed {
 		t.panicked++
+	}
+	t.countFailure(last)
+}
+
+func (t *totals) countFailure(last lastTask) {
+	if last == lastFailed {
+		t.failed.Add(1)
 	}
 }
 
@@ -174,29 +176,13 @@ func (p *Pool) Stats() Stats {
 		Queued:  p.backlog.RunnableLen() + p.backlog.Len(backlog.Held),
 		Delayed: p.backlog.Len(backlog.Delayed), Blocked: int(p.totals.blocked.Load()),
 
-		Panicked:  p.totals.panicked,
+		Failed: p.totals.failed.Load(), Panicked: p.totals.panicked,
 		Discarded: p.totals.discarded.Load(), Canceled: p.totals.canceled.Load(), Rejected: p.totals.rejected.Load(),
 	}
 	jitter.Point()
 	polls, offers := p.backlog.FastCounts() // The endings are read first, so that they never exceed Accepted.
 	s.Completed, s.Accepted = p.totals.completed+polls, p.totals.accepted+offers
 	return s
-}
-
-// OldestWait returns how long the oldest waiting task has waited, or 0 if there is none. Unlike the figures
-// that hooks see, it grows while a pool is stuck. Of a first-in, first-out queue it looks only at the head,
-// though a task behind that may have waited longer before it joined. It takes time in proportion to the
-// tasks in a priority queue.
-//
-// Only a pool with hooks on its tasks reads the clock for them, so any other returns 0.
-func (p *Pool) OldestWait() time.Duration {
-	p.lock()
-	defer p.unlock()
-	if !p.tasks.Hooked {
-		return 0
-	}
-	since := p.backlog.OldestSince()
-	return max(0, p.now()-since)
 }
 
 // LogValue makes [log/slog] show the stats as a group.
@@ -206,7 +192,8 @@ func (s Stats) LogValue() slog.Value {
 		slog.Int("core", s.Core), slog.Int("max", s.Max), slog.Int("limit", s.Limit),
 		slog.Int("workers", s.Workers), slog.Int("active", s.Active), slog.Int("idle", s.Idle), slog.Int("largest", s.Largest),
 		slog.Int("queued", s.Queued), slog.Int("delayed", s.Delayed), slog.Int("blocked", s.Blocked),
-		slog.Uint64("accepted", s.Accepted), slog.Uint64("completed", s.Completed), slog.Uint64("panicked", s.Panicked),
+		slog.Uint64("accepted", s.Accepted), slog.Uint64("completed", s.Completed),
+		slog.Uint64("failed", s.Failed), slog.Uint64("panicked", s.Panicked),
 		slog.Uint64("discarded", s.Discarded), slog.Uint64("canceled", s.Canceled), slog.Uint64("rejected", s.Rejected),
 	)
 }

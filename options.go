@@ -44,8 +44,7 @@ func required(given bool, what string) error {
 	return nil
 }
 
-// WithName names the pool in [Abort]'s error, logs and metrics, and gives its workers the pprof label "pool".
-// A task that sets labels on its goroutine, as pprof.Do does, replaces those of its worker.
+// WithName names the pool in [Abort]'s error, logs and metrics, and gives its tasks and workers the pprof label "pool".
 func WithName(name string) Option {
 	return option(nil, func(c *config) { c.name = name })
 }
@@ -110,6 +109,7 @@ func WithPolicy(p Policy) Option {
 }
 
 // WithErrorHandler sets the function that gets every panic, and each error that has no caller to go to.
+// The error is wrapped in one that names the pool and the task, so test it with [errors.Is] or [errors.As].
 // The default logs to [log/slog.Default] at error level, with a panic's stack. The handler may be called
 // concurrently and may call the pool. Its own panic is not recovered, which is how to make panics fatal.
 func WithErrorHandler(h func(error)) Option {
@@ -154,6 +154,7 @@ func WithCancelDelayedOnShutdown() Option {
 type TaskOption struct {
 	kind     taskOptionKind
 	priority int
+	name     string
 	timeout  time.Duration
 	retry    *func(int, error) (time.Duration, bool) // The pointer keeps the type comparable.
 }
@@ -164,11 +165,16 @@ const (
 	priorityOption taskOptionKind = iota + 1
 	timeoutOption
 	retryOption
+	nameOption
 )
 
 // Priority sets a task's priority. In a priority queue higher runs first; the default is 0.
 // The other built-in queues ignore it, and scheduled tasks start in order of due time whatever it is.
 func Priority(n int) TaskOption { return TaskOption{kind: priorityOption, priority: n} }
+
+// Name names a task in [Pool.Running], in [Hooks] and in the errors that go to the error handler. The default, also for
+// an empty name, is the name of its function. Spans take the name too, so it should be one of a few, such as "resize image".
+func Name(name string) TaskOption { return TaskOption{kind: nameOption, name: name} }
 
 // Timeout ends a task's context, with [context.DeadlineExceeded], once the task has run for d. The time that it waits
 // for a worker does not count, and each attempt or run of a job gets d afresh. A submission with a d of 0 or less
@@ -218,6 +224,8 @@ func orderOf(opts []TaskOption) (order task.Order) {
 			order.Terms.Timeout = opt.timeout
 		case retryOption:
 			order.Terms.Retry = *opt.retry
+		case nameOption:
+			order.Terms.Name = opt.name
 		}
 	}
 	return order

@@ -35,6 +35,7 @@ type Pool struct {
 	ctl     ctlWord
 	signals atomic.Uint32
 	limit   atomic.Int32 // This is max, unless the pool sizes itself.
+	rough   alarm.Rough
 	tasks   task.Owner
 	backlog backlog.Backlog
 	patrol  patrol
@@ -72,9 +73,10 @@ func (p *Pool) Execute(fn func(), opts ...TaskOption) error {
 		if err := p.check(context.Background(), fn != nil, opts...); err != nil {
 			return err
 		}
-		// A cell of the first-in, first-out queue has no room for a priority.
-		if it.Priority = orderOf(opts).Priority; !p.bare || it.Priority != 0 && p.backlog.HasFastPath() {
-			return p.submit(p.taskOf(it))
+		// A cell of the first-in, first-out queue has no room for a priority, and no queue has any for the rest.
+		order := orderOf(opts)
+		if it.Priority = order.Priority; !p.bare || it.Priority != 0 && p.backlog.HasFastPath() || order.Terms != nil {
+			return p.submit(&newTask(context.Background(), p, task.Plain, fn, funcTask{fn: fn}, opts).Task)
 		}
 	}
 	err := p.execute(it, task.AskPolicy)
@@ -94,7 +96,7 @@ func (p *Pool) ExecuteContext(ctx context.Context, fn func(context.Context), opt
 	if err := p.check(ctx, fn != nil, opts...); err != nil {
 		return err
 	}
-	return p.submit(&newTask(ctx, p, task.Plain, contextTask{fn: fn}, opts).Task)
+	return p.submit(&newTask(ctx, p, task.Plain, fn, contextTask{fn: fn}, opts).Task)
 }
 
 // execute is the one way into the pool. It returns nil if it has accepted the item.
@@ -138,6 +140,7 @@ func (p *Pool) acceptLocked(it item, mode task.Mode) error {
 		}
 		p.life.finishing = true
 	}
+	now, fresh := p.markLocked()
 	switch mode {
 	case task.Hold:
 		p.backlog.Put(it.Task, backlog.Held)
@@ -157,6 +160,9 @@ func (p *Pool) acceptLocked(it item, mode task.Mode) error {
 	}
 	if mode != task.Keep {
 		p.wantPatrolLocked(it.Task)
+	}
+	if fresh { // After a refusal this would keep the alarm ringing, since each ring retries the blocked submitters.
+		p.rough.Offer(&p.clock, now)
 	}
 	p.totals.accepted++
 	return nil
@@ -280,7 +286,7 @@ func (p *Pool) taskOf(it item) *task.Task {
 	if it.Priority != 0 {
 		opts = []TaskOption{Priority(it.Priority)}
 	}
-	return &newTask(context.Background(), p, task.Plain, funcTask{fn: it.Func}, opts).Task
+	return &newTask(context.Background(), p, task.Plain, it.Func, funcTask{fn: it.Func}, opts).Task
 }
 
 func (t *funcTask) Call(context.Context) error { t.fn(); return nil }

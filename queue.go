@@ -174,7 +174,7 @@ func (q *userQueue) Len() (n int) {
 func (q *userQueue) call(method func()) {
 	var crash error
 	if catcher.Protect(&crash, method); crash != nil {
-		q.complain(fmt.Errorf("executor: in queue of type %T: %w", q.pool.queue, crash))
+		q.complain(fmt.Errorf("in queue of type %T: %w", q.pool.queue, crash))
 	}
 }
 

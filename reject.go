@@ -38,6 +38,12 @@ func (p *Pool) saturated(t *task.Task) error {
 	return &saturatedError{name: p.name, workers: workers, queued: p.backlog.Len(backlog.Queue), shed: t.Shed()}
 }
 
+// refuseLate is saturated for a helper's task that was shed.
+func (p *Pool) refuseLate(t *task.Task) error {
+	p.totals.shed.Add(1)
+	return p.saturated(t)
+}
+
 // CallerRuns runs the task on the submitter's goroutine, which slows the submitter down. Hooks, panics
 // and counts are as on a worker. If that goroutine's stack is some thousands of calls deep,
 // the task may run on a new goroutine instead, while the submitter waits.
@@ -123,6 +129,9 @@ func (p *Pool) retryAfterSweep(it item) error {
 }
 
 func (p *Pool) askPolicy(it item) (err error) {
+	if it.Task.Shed() {
+		p.totals.shed.Add(1)
+	}
 	if p.policy == nil {
 		return p.saturated(it.Task)
 	}
@@ -138,7 +147,7 @@ func (p *Pool) askPolicy(it item) (err error) {
 		switch disposed := t.Decided(); {
 		case disposed && unwinding && ran: // The task itself ended the goroutine, and has said so.
 		case disposed:
-			p.report(err)
+			p.reportFor(t, err)
 			err = nil
 		case unwinding:
 			t.Refuse(err)
@@ -201,13 +210,22 @@ func runOnSubmitter(p *Pool, t *task.Task) error {
 	p.beginLocked(guest, item{Task: t}, governor.Outside)
 	p.unlock()
 	if t.Depth = submittersDepth; !stack.Deep() {
-		p.runAsGuest(guest, func() { t.Run(p.siteBeneath(submitter)) })
+		p.runAsGuest(guest, func() {
+			if t.SubmitterHasLabels() { // Otherwise those that the goroutine has could not be put back.
+				defer t.ReturnLabels(t.Parent())
+				t.WearLabels()
+			}
+			t.Run(p.siteBeneath(submitter))
+		})
 		return nil
 	}
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		p.runAsGuest(guest, func() { t.Run(p.newSite()) })
+		p.runAsGuest(guest, func() {
+			t.WearLabels()
+			t.Run(p.newSite())
+		})
 	}()
 	<-done
 	return nil
@@ -292,7 +310,7 @@ func (p *Pool) waitForRoomAsHelper(it item, until *task.Task) error {
 // the helper is refused instead of waiting for room. It needs no lock.
 func (p *Pool) unlessDoomedToMiss(t *task.Task, err error) error {
 	if task.IsNoRoom(err) && t.Shed() && t.Order().Deadline != shed.NoDeadline {
-		return p.saturated(t)
+		return p.refuseLate(t)
 	}
 	return err
 }

@@ -32,21 +32,21 @@ func (p *Pool) check(ctx context.Context, hasFunc bool, opts ...TaskOption) erro
 	return checkTaskOptions(opts)
 }
 
-// newTask returns a copy of body, as a task that is about to be submitted to p with ctx.
-func newTask[B any, P task.BodyPointer[B]](ctx context.Context, p *Pool, kind task.Kind, body B, opts []TaskOption) P {
+// newTask returns a copy of body, as a task that is about to be submitted to p with ctx. It is named for the user's fn.
+func newTask[B any, P task.BodyPointer[B], F any](ctx context.Context, p *Pool, kind task.Kind, fn F, body B, opts []TaskOption) P {
 	if !p.ordered && len(opts) == 0 && kind < task.Delayed {
-		return task.New[B, P](ctx, &p.tasks, kind, body, nil)
+		return task.New[B, P](ctx, &p.tasks, kind, task.CodeOf(fn), body, nil)
 	}
 	order := orderOf(opts)
 	if p.tasks.Hooked {
-		order.Since = p.now()
+		order.Date(p.now())
 	}
 	if p.fair != nil {
 		order.Share = p.fair.NewShare() // Whoever cancels the submitter may look for the task as soon as it is made.
 	}
-	made := task.New[B, P](ctx, &p.tasks, kind, body, &order)
+	made := task.New[B, P](ctx, &p.tasks, kind, task.CodeOf(fn), body, &order)
 	if t := made.Record(); p.fair != nil {
-		p.guard(func() { p.fair.Label(t) })
+		p.guardFor(t, func() { p.fair.Label(t) })
 	}
 	return made
 }
@@ -70,7 +70,7 @@ func (p *Pool) submit(t *task.Task) error {
 // submitAt is submit for a task that starts no earlier than due. Both times are from Pool.now.
 func (p *Pool) submitAt(t *task.Task, due, now time.Duration) error {
 	mode := task.Delay
-	if t.EditOrder().Since = due; due <= now {
+	if t.EditOrder().Date(due); due <= now {
 		mode = task.Due
 	}
 	return (*host)(p).Submit(t, mode)
@@ -261,7 +261,7 @@ func (h *host) Shed(t *task.Task, turns int) error {
 	if p.State() != StateRunning || t.Order().Deadline == shed.NoDeadline || !late() || p.crowdLocked(true) && !late() {
 		return nil
 	}
-	return p.saturated(t)
+	return p.refuseLate(t)
 }
 
 func (h *host) GaveUp(err error) {
@@ -310,8 +310,9 @@ func (h *host) Finished(t *task.Task, began time.Duration, err error) {
 	h.hooks.finished((*Pool)(h), t, began, err)
 }
 
+func (h *host) Report(t *task.Task, err error) { (*Pool)(h).reportFor(t, err) }
+
 func (h *host) Now() time.Duration { return h.clock.Now() }
 func (h *host) Leave()             { (*Pool)(h).leave() }
-func (h *host) Report(err error)   { (*Pool)(h).report(err) }
 func (h *host) Lock()              { (*Pool)(h).lock() }
 func (h *host) Unlock()            { (*Pool)(h).unlock() }

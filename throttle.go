@@ -54,7 +54,7 @@ func (p *Pool) balanceThrottleLocked() bool {
 		return true
 	case th.cancel == nil && p.wantsTurnLocked():
 		var ctx context.Context
-		ctx, th.cancel = context.WithCancelCause(p.labeled(context.Background()))
+		ctx, th.cancel = context.WithCancelCause(p.tasks.Labels)
 		th.callBegan = p.readClockLocked()
 		seat := new(crew.Seat) // This holds off termination, but not WaitIdle.
 		p.seats.PushBack(&seat.Node, seat)
@@ -111,7 +111,7 @@ func (p *Pool) callThrottle(ctx context.Context) bool {
 		}
 		p.throttle.backoff = nextBackoff(p.throttle.backoff)
 		if p.throttle.retryAt = p.now() + p.throttle.backoff; !silent {
-			p.report(fmt.Errorf("executor: waiting for the throttle: %w", cause))
+			p.report(fmt.Errorf("waiting for the throttle: %w", cause))
 		}
 	}()
 	catcher.Protect(&crash, func() { err = p.throttleWait(ctx) })

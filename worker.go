@@ -34,14 +34,20 @@ type lastTask uint8
 const (
 	lastNone lastTask = iota
 	lastReturned
+	lastFailed // It returned an error.
 	lastCrashed
 	lastUncounted // The task was dropped, or has been counted already.
 )
+
+// orderly reports whether the task's function returned, so that it can be counted without the lock.
+func (l lastTask) orderly() bool { return l == lastReturned || l == lastFailed }
 
 func lastOf(t *task.Task) lastTask {
 	switch ran, crashed := t.Ran(); {
 	case crashed:
 		return lastCrashed
+	case ran && t.Failed():
+		return lastFailed
 	case ran:
 		return lastReturned
 	}
@@ -61,8 +67,7 @@ func newWorker(p *Pool) *worker {
 
 func (w *worker) runWorker() {
 	defer w.processWorkerExit()
-	// This also sheds the labels of whoever happened to start the worker.
-	pprof.SetGoroutineLabels(w.pool.labeled(context.Background()))
+	w.wearOwnLabels() // This sheds those of whoever happened to start the worker.
 	if w.setup == nil {
 		w.site = w.pool.newSite()
 	} else if !w.setUp() {
@@ -84,23 +89,29 @@ func (w *worker) runWorker() {
 	w.exiting = true
 }
 
+func (w *worker) wearOwnLabels() { pprof.SetGoroutineLabels(w.pool.tasks.Labels) }
+
 func (w *worker) runFunc(fn func()) {
 	var crash error
+	code := task.CodeOf(fn)
+	w.BeginBare(code, w.pool.roughNow())
+	w.wearOwnLabels()
 	w.last = lastReturned
 	defer func() {
 		if crash != nil {
 			if w.last = lastCrashed; w.Stint != nil {
 				w.Stint.NoteCrash()
 			}
-			w.pool.report(crash)
+			w.pool.reportAs(code.Name(), crash)
 		}
 	}()
 	catcher.Protect(&crash, fn)
 }
 
 func (w *worker) runTask(t *task.Task) {
-	w.Task.Store(t)
+	w.Begin(t, w.pool.roughNow())
 	jitter.Point()
+	t.WearLabels()
 	t.Run(w.site)
 	w.noteEnding(t)
 }
@@ -123,9 +134,9 @@ func (w *worker) noteEnding(t *task.Task) {
 
 // getTask returns the worker's next task, waiting for one if need be, or none when it is to exit.
 func (w *worker) getTask() item {
-	if p := w.pool; w.last == lastReturned && w.mayPoll && (w.Stint == nil || p.governor.MayExtend(w.Stint)) {
+	if p := w.pool; w.last.orderly() && w.mayPoll && (w.Stint == nil || p.governor.MayExtend(w.Stint)) {
 		if it := p.backlog.PollFast(); !it.None() {
-			if w.Stint != nil {
+			if p.totals.countFailure(w.last); w.Stint != nil {
 				w.Stint.Extend()
 			}
 			if p.signaled(balanceAfterPoll) {
@@ -140,6 +151,7 @@ func (w *worker) getTask() item {
 
 func (w *worker) getTaskSlow() item {
 	p := w.pool
+	w.wearOwnLabels()
 	p.lock()
 	w.checkInLocked()
 	for {
@@ -147,6 +159,7 @@ func (w *worker) getTaskSlow() item {
 		found := !it.None() || w.State() == crew.Retired
 		if !found {
 			p.crew.Bed(&w.Member, p.readClockLocked())
+			p.backlog.Tidy()
 		}
 		w.Settle()
 		p.unlock()
@@ -176,6 +189,7 @@ func (w *worker) wakeUp() item {
 // checkInLocked frees a worker that has finished a task or its set-up.
 func (w *worker) checkInLocked() {
 	p := w.pool
+	w.Clear()
 	p.totals.count(w.last)
 	p.endLocked(&w.Seat)
 	if state := w.State(); w.last != lastNone || state == crew.Starting || state == crew.Failing {
@@ -352,7 +366,7 @@ func (w *worker) backOff() bool {
 	p.unlock()
 	if !silent && !p.tasks.IsEndOf(p.setups.ctx, err) {
 		s.failure = panics.Silence(err) // The handler may end this goroutine.
-		p.report(fmt.Errorf("executor: setting up worker %d: %w", s.id, err))
+		p.report(fmt.Errorf("setting up worker %d: %w", s.id, err))
 	}
 	s.failure = nil
 	if p.State() != StateRunning {

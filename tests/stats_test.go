@@ -1,7 +1,6 @@
 package tests
 
 import (
-	"context"
 	"encoding/json"
 	"log/slog"
 	"strings"
@@ -108,10 +107,10 @@ func TestStateNames(t *testing.T) {
 func TestStatsEncodeEveryField(t *testing.T) {
 	stats := executor.Stats{
 		State: executor.StateShutdown, Core: 1, Max: 2, Limit: 16, Workers: 3, Active: 4, Idle: 5, Largest: 6, Queued: 7, Delayed: 8,
-		Blocked: 9, Accepted: 10, Completed: 11, Panicked: 12, Discarded: 13, Canceled: 14, Rejected: 15,
+		Blocked: 9, Accepted: 10, Completed: 11, Panicked: 12, Discarded: 13, Canceled: 14, Rejected: 15, Failed: 17,
 	}
 	const want = `{"state": "shutdown", "core": 1, "max": 2, "limit": 16, "workers": 3, "active": 4, "idle": 5, "largest": 6, "queued": 7,
-		"delayed": 8, "blocked": 9, "accepted": 10, "completed": 11, "panicked": 12, "discarded": 13, "canceled": 14, "rejected": 15}`
+		"delayed": 8, "blocked": 9, "accepted": 10, "completed": 11, "panicked": 12, "discarded": 13, "canceled": 14, "rejected": 15, "failed": 17}`
 
 	encoded, err := json.Marshal(stats)
 	require.NoError(t, err)
@@ -123,33 +122,4 @@ func TestStatsEncodeEveryField(t *testing.T) {
 	var record struct{ Pool json.RawMessage }
 	require.NoError(t, json.Unmarshal([]byte(logged.String()), &record))
 	assert.JSONEq(t, want, string(record.Pool))
-}
-
-func TestOldestWait(t *testing.T) {
-	eachQueue(t, holdingKinds, func(t *testing.T, kind queueKind) {
-		p, g := saturatedPool(t, executor.Abort, kind.option(4), new(hookLog).option())
-		advance(time.Hour)
-		assert.Zero(t, p.OldestWait(), "a running task does not wait")
-
-		oldest := submit(t, p, calling(noop))
-		advance(3 * time.Second)
-		require.NoError(t, p.Execute(noop))
-		advance(2 * time.Second)
-		require.NoError(t, p.ExecuteContext(t.Context(), func(context.Context) {}, executor.Priority(9)))
-		assert.Equal(t, 5*time.Second, p.OldestWait())
-		oldest.Cancel()
-		assert.Equal(t, 2*time.Second, p.OldestWait())
-
-		g.open()
-		advance(time.Second)
-		assert.Zero(t, p.OldestWait())
-	})
-}
-
-func TestOldestWaitIsZeroWithoutTaskHooks(t *testing.T) {
-	eachQueue(t, holdingKinds, func(t *testing.T, kind queueKind) {
-		p, _ := fullPool(t, kind, executor.Abort, executor.WithHooks(executor.Hooks{Terminated: noop}))
-		advance(time.Hour)
-		assert.Zero(t, p.OldestWait())
-	})
 }

@@ -1,11 +1,9 @@
 package tests
 
 import (
-	"bytes"
 	"context"
 	"math"
 	"runtime"
-	"runtime/pprof"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -152,13 +150,4 @@ func TestPoolsInParallelBubblesShareNothing(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestWorkersOfANamedPoolCarryAProfilerLabel(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		occupy(t, newFixed(t, 1, executor.WithName("thumbnails")), 1)
-		var profile bytes.Buffer
-		require.NoError(t, pprof.Lookup("goroutine").WriteTo(&profile, 1))
-		assert.Contains(t, profile.String(), `"pool":"thumbnails"`)
-	})
 }

@@ -4,7 +4,6 @@ package backlog
 
 import (
 	"iter"
-	"math"
 	"sync/atomic"
 	"time"
 
@@ -47,6 +46,7 @@ type Backlog struct {
 
 	beside         [places]ordered.Tree[*task.Task]
 	unwatched      unwatched
+	ages           ages
 	arrivals       atomic.Uint64
 	barred, fenced bool
 	paused         int    // This counts the delayed tasks that are further attempts.
@@ -103,8 +103,15 @@ func (b *Backlog) FastCounts() (polls, offers uint64) {
 
 // Offer queues an item, unless the queue refuses.
 func (b *Backlog) Offer(it Item) bool {
+	t := it.Task
+	if t != nil && b.fast == nil {
+		b.ages.date(t)
+	}
 	if !b.Store.offer(it) {
 		return false
+	}
+	if t != nil && t.Order().Dated {
+		b.noteQueued(t)
 	}
 	if b.offers++; b.fast == nil {
 		b.unwatched.add(it.Task)
@@ -117,6 +124,7 @@ func (b *Backlog) Arrival() uint64 { return b.arrivals.Add(1) }
 
 // Put makes t wait beside the queue. A delayed task is due at the time in its Order.
 func (b *Backlog) Put(t *task.Task, place Place) {
+	b.ages.date(t)
 	key := ordered.Key{Seq: b.Arrival()}
 	switch place {
 	case Overflow:
@@ -293,18 +301,4 @@ func (b *Backlog) Beside() iter.Seq[*task.Task] {
 			}
 		}
 	}
-}
-
-// OldestSince returns the earliest Since of the tasks at the front of each place but Delayed, or the end of time.
-func (b *Backlog) OldestSince() time.Duration {
-	since := time.Duration(math.MaxInt64)
-	if t := b.Store.oldest(); t != nil {
-		since = t.Order().Since
-	}
-	for _, place := range [...]Place{FirstTasks, Overflow, Held} {
-		if _, t := b.beside[place].First(); t != nil {
-			since = min(since, t.Order().Since)
-		}
-	}
-	return since
 }

@@ -95,11 +95,11 @@ func (s *Fair) evict(newcomer *task.Task) Item {
 
 func (s *Fair) ahead(t *task.Task) int { return s.Tenants.Held(t.Order().Share.Tenant) }
 
-func (s *Fair) oldest() (oldest *task.Task) {
+func (s *Fair) oldest() (oldest *task.Task, _ uint64, found bool) {
 	for t := range s.Tenants.Firsts() {
 		if oldest == nil || t.Order().Since < oldest.Order().Since {
 			oldest = t
 		}
 	}
-	return oldest
+	return oldest, 0, oldest != nil // Each task here has a date, so its position does not matter.
 }

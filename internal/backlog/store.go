@@ -1,7 +1,6 @@
 package backlog
 
 import (
-	"math"
 	"sync/atomic"
 
 	"github.com/executor/executor/internal/fifo"
@@ -24,7 +23,8 @@ type Store interface {
 	evict(newcomer *task.Task) Item
 	// ahead returns how many of the tasks would start before a new one.
 	ahead(*task.Task) int
-	oldest() *task.Task
+	// oldest returns the task that has been here longest, which is nil for a bare function, and the value of offered that it met.
+	oldest() (t *task.Task, position uint64, found bool)
 	ready() bool
 	empty() bool
 	// offered returns how many tasks were ever accepted.
@@ -79,10 +79,11 @@ func (s fifoStore) poll() Item               { return itemOf(s.queue.Poll()) }
 func (s fifoStore) remove(t *task.Task) bool { return s.queue.Remove(t, &t.Slot) }
 func (s fifoStore) holds(t *task.Task) bool  { return s.queue.Holds(t, &t.Slot) }
 func (s fifoStore) ahead(*task.Task) int     { return s.Len() }
-func (s fifoStore) oldest() *task.Task       { return s.queue.Peek() }
 func (s fifoStore) ready() bool              { return s.queue.Ready() }
 func (s fifoStore) empty() bool              { return s.queue.Empty() }
 func (s fifoStore) offered() uint64          { return s.queue.Offered() }
+
+func (s fifoStore) oldest() (*task.Task, uint64, bool) { return s.queue.Peek() }
 
 func (s fifoStore) pollBefore(offered uint64) Item { return itemOf(s.queue.PollBefore(offered)) }
 
@@ -226,12 +227,11 @@ func (s *priorityStore) evict(newcomer *task.Task) Item {
 	return s.take(key, e)
 }
 
-func (s *priorityStore) oldest() (oldest *task.Task) {
-	least := uint64(math.MaxUint64)
+func (s *priorityStore) oldest() (oldest *task.Task, position uint64, found bool) {
 	for key, e := range s.tasks.All() {
-		if key.Seq < least {
-			oldest, least = e.Record, key.Seq
+		if !found || key.Seq < position {
+			oldest, position, found = e.Record, key.Seq, true
 		}
 	}
-	return oldest
+	return oldest, position, found
 }

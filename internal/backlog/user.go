@@ -76,7 +76,7 @@ func (s *userStore) Capacity() int         { return math.MaxInt }
 // and not worth offering the task of every blocked submitter.
 func (s *userStore) Selective() bool { return s.Len() < s.longest }
 
-func (s *userStore) oldest() *task.Task {
-	_, e := s.tasks.First()
-	return e.Record
+func (s *userStore) oldest() (*task.Task, uint64, bool) {
+	key, e := s.tasks.First()
+	return e.Record, key.Seq, !e.None()
 }

@@ -8,10 +8,8 @@ import (
 
 	"github.com/executor/executor/internal/alarm"
 	"github.com/executor/executor/internal/backlog"
-	"github.com/executor/executor/internal/governor"
 	"github.com/executor/executor/internal/jitter"
 	"github.com/executor/executor/internal/list"
-	"github.com/executor/executor/internal/task"
 )
 
 // State is what a worker is doing.
@@ -30,29 +28,6 @@ const (
 
 	states
 )
-
-// A Seat is a goroutine that runs tasks: a worker's, or a guest's. ShutdownNow finds the running tasks through them.
-type Seat struct {
-	Node  list.Node[Seat]
-	Task  atomic.Pointer[task.Task] // This needs no lock, and stays until the task settles.
-	Stint *governor.Stint           // This is nil until a governor has timed a task here.
-}
-
-// Note tells the timing of the seat's task, if there is one, how t has ended. It is called without the lock.
-func (s *Seat) Note(t *task.Task) {
-	if s.Stint != nil {
-		s.Stint.Note(t)
-	}
-}
-
-// Settle settles the seat's task, if it has one.
-func (s *Seat) Settle() {
-	if t := s.Task.Load(); t != nil {
-		s.Task.Store(nil)
-		jitter.Point()
-		t.Settle()
-	}
-}
 
 // A Member is a worker, as the crew sees it.
 type Member struct {

@@ -530,7 +530,7 @@ func (q *Queue[R]) Ready() bool {
 	if _, record := q.cellAt(q.head.Load()); record != nil {
 		return true
 	}
-	_, found := q.first()
+	_, _, found := q.Peek()
 	return found
 }
 
@@ -543,25 +543,20 @@ func (q *Queue[R]) Len() int {
 	return int(max(0, distance(q.head.Load(), tail)-q.dead))
 }
 
-// Peek returns the first entry's record, or nil if there is none or it is a function.
-func (q *Queue[R]) Peek() *R {
-	if record, _ := q.first(); record != q.marker {
-		return record
-	}
-	return nil
-}
-
-func (q *Queue[R]) first() (record *R, found bool) {
+// Peek returns the first entry's record, which is nil for a function, and the value of Offered that it met.
+func (q *Queue[R]) Peek() (record *R, offered uint64, found bool) {
 	if q.Empty() {
-		return nil, false
+		return nil, 0, false
 	}
 	q.freeze()
 	defer q.thaw()
 	i, at, found := q.firstLocked()
 	if found {
-		record = q.segments[i].cells[index(at)].record.Load()
+		if record = q.segments[i].cells[index(at)].record.Load(); record == q.marker {
+			record = nil
+		}
 	}
-	return record, found
+	return record, at >> flagBits, found
 }
 
 // Offered returns the tail's position: how many entries were ever accepted.

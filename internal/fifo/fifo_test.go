@@ -60,10 +60,15 @@ func alive[T any](pointers ...weak.Pointer[T]) int {
 	return len(slices.DeleteFunc(slices.Clone(pointers), func(p weak.Pointer[T]) bool { return p.Value() == nil }))
 }
 
+func peek(q *Queue[record]) *record {
+	r, _, _ := q.Peek()
+	return r
+}
+
 func TestNewQueueIsEmptyAndHasNoSegment(t *testing.T) {
 	q := New[record](math.MaxInt, 0)
 	drain(t, q)
-	assert.Nil(t, q.Peek())
+	assert.Nil(t, peek(q))
 	assert.Zero(t, q.Len())
 	assert.False(t, remove(q, new(record)))
 	assert.Empty(t, segments(q))
@@ -132,7 +137,7 @@ func TestPollPassesOverACellThatIsNotYetWritten(t *testing.T) {
 			records := fill(t, q, behind)
 			assert.False(t, offer(q, new(record)), "the unwritten entry takes up room")
 			for i, r := range records {
-				require.Same(t, r, q.Peek())
+				require.Same(t, r, peek(q))
 				require.Same(t, r, []func() Entry[record]{q.Poll, q.TryPoll}[i%2]().Record)
 			}
 			assert.True(t, q.Poll().None())
@@ -287,12 +292,12 @@ func TestFunctionsKeepTheirTurnAndHideFromPeek(t *testing.T) {
 	require.True(t, q.Offer(Entry[record]{Func: func() { called = true }}, nil))
 	last := fill(t, q, 1)[0]
 
-	assert.Same(t, first, q.Peek())
+	assert.Same(t, first, peek(q))
 	assert.True(t, remove(q, first))
-	assert.Nil(t, q.Peek())
+	assert.Nil(t, peek(q))
 	q.Poll().Func()
 	assert.True(t, called)
-	assert.Same(t, last, q.Peek())
+	assert.Same(t, last, peek(q))
 	drain(t, q, last)
 }
 
@@ -399,7 +404,7 @@ func TestBehavesAsASlice(t *testing.T) {
 					capacity = rng.IntN(6 * SegmentSize)
 					q.SetCapacity(capacity)
 				case kind == 4 && len(want) > 0:
-					require.Same(t, want[0], q.Peek())
+					require.Same(t, want[0], peek(q))
 					require.Same(t, want[0], poll(q))
 					want = want[1:]
 					polled++

@@ -250,7 +250,8 @@ func (g *Governor) Assess(t *task.Task, mayTrust bool) {
 		return
 	}
 	order := t.EditOrder()
-	if order.Since, order.Deadline = g.clock.Now(), shed.NoDeadline; timed {
+	order.Date(g.clock.Now())
+	if order.Deadline = shed.NoDeadline; timed {
 		order.Deadline = min(max(g.clock.At(at), 1), shed.NoDeadline-1)
 	}
 }

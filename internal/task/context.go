@@ -59,6 +59,8 @@ func (c *taskContext) Value(key any) any {
 		return t
 	case cancelKey:
 		return t.makeLive().Value(key)
+	case labelsKey:
+		return t.owner.labels(t.ctx)
 	}
 	if value := t.site.value(key); value != nil {
 		return value
@@ -195,11 +197,14 @@ func (c *steadyContext) Err() error {
 
 // cancelKey is the private key under which the context package looks for the cause of a context's end,
 // and for the parent to attach a child to.
-var cancelKey = func() any {
+var cancelKey = probeKey(func(ctx context.Context) { _ = context.Cause(ctx) })
+
+// probeKey returns the key that look asks a context for.
+func probeKey(look func(context.Context)) any {
 	probe := &keyProbe{Context: context.Background()}
-	_ = context.Cause(probe)
+	look(probe)
 	return probe.key
-}()
+}
 
 type keyProbe struct {
 	context.Context

@@ -26,9 +26,9 @@ func (t *Task) Detach(err error, mayStayOpen bool) *Task {
 	if fn := t.body.OnDetach(mayStayOpen); fn != nil {
 		order := Order{Priority: t.Order().Priority}
 		if terms := t.Order().Terms; terms != nil {
-			order.Terms = &Terms{Timeout: terms.Timeout}
+			order.Terms = &Terms{Name: terms.Name, Timeout: terms.Timeout}
 		}
-		twin := New(&origin{Context: t.ctx}, t.owner, Plain, twin{fn: fn}, &order)
+		twin := New(&origin{Context: t.ctx}, t.owner, Plain, t.code, twin{fn: fn}, &order)
 		twin.state.Store(detached | unclaimed)
 		t.DropAndSettle(err)
 		return &twin.Task

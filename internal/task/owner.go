@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/pprof"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,8 +34,8 @@ type Host interface {
 	Starting(t *Task, began time.Duration)
 	Finished(t *Task, began time.Duration, err error)
 	Now() time.Duration
-	// Report calls the error handler.
-	Report(err error)
+	// Report gives an error of t to the error handler.
+	Report(t *Task, err error)
 }
 
 // An Owner is the part of a pool that its tasks share.
@@ -42,6 +43,11 @@ type Owner struct {
 	Host   Host
 	Hooked bool // This says whether to call Starting and Finished. It is set before the first task.
 	Sheds  bool // This says whether to call Assess.
+	// Labels has the pool's own profiler labels, and nothing else.
+	Labels context.Context
+
+	label       pprof.LabelSet
+	labelsValue any
 
 	catcher     *panics.Catcher
 	hookExited  error // This is the end of a task whose goroutine did not get past the hooks.
@@ -82,7 +88,7 @@ func (o *Owner) Running(ctx context.Context) *Task {
 }
 
 // Report gives err, if there is one, to the error handler of t's pool.
-func (t *Task) Report(err error) { t.owner.Host.Report(err) }
+func (t *Task) Report(err error) { t.owner.Host.Report(t, err) }
 
 // ReportFailure is Report for what t's function returned. It leaves out an orderly stop.
 func (t *Task) ReportFailure(err error) {
@@ -110,7 +116,7 @@ func (t *Task) ReportLoss(err error) {
 	// The context of a task that ShutdownNow hands back may have ended too, with that very cause.
 	handedBack := err == t.stopCause() //nolint:errorlint // It is never wrapped here.
 	if !handedBack && t.owner.IsEndOf(t.ctx, err) && t.owner.toldOfLoss.CompareAndSwap(false, true) {
-		t.Report(fmt.Errorf("executor: a task never started, because its context ended while it waited: %w "+
+		t.Report(fmt.Errorf("it never started, because its context ended while it waited: %w "+
 			"(use context.WithoutCancel for work that must outlive its context; this is reported once per pool)", err))
 	}
 }

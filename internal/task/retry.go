@@ -109,7 +109,7 @@ func (t *Task) successor(err error) *Task {
 	if share := t.Order().Share; share != nil {
 		order.Share = &Share{Of: share.Of, Tenant: share.Tenant, Weight: share.Weight}
 	}
-	next := New(from, t.owner, Retried, attempt{first: t.First()}, &order)
+	next := New(from, t.owner, Retried, t.code, attempt{first: t.First()}, &order)
 	next.lastErr = err
 	next.state.Or(paused)
 	if previous, ok := t.body.(*attempt); ok {

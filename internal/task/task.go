@@ -34,6 +34,7 @@ type Task struct {
 	ctx       context.Context // This is what it was submitted with, as resolve leaves it.
 	firstDone <-chan struct{} // This is the Done channel that ctx had in Enter, unless ctx is standard.
 	body      Body
+	code      Code
 	site      *Site
 	sleeper   atomic.Pointer[Signal] // This wakes one call of Await.
 	live      atomic.Pointer[liveContext]
@@ -134,13 +135,14 @@ func (t *Task) Line() Line { return nil }
 // Order is what decides when a task starts. A plain task in a first-in, first-out queue has none.
 type Order struct {
 	Priority int
-	// Since is when it was submitted, if the pool has hooks or may shed it, or else when it is due.
+	// Since is when it was submitted, or else when it is due. It is exact if the pool has hooks or may shed it.
 	Since time.Duration
+	Dated bool // This says that Since is set.
 	// Deadline is 0 unless the pool may shed it.
 	Deadline time.Duration
 	// Share is set for a fair queue.
 	Share *Share
-	// Terms is set if it has a time limit or may be retried.
+	// Terms is set if it has a name or a time limit, or may be retried.
 	Terms *Terms
 	// Postpone, if set, is asked when the task falls due, and returns how much longer it must wait.
 	// It runs under the pool's lock.
@@ -151,6 +153,9 @@ type Order struct {
 	Arrival   uint64      // This finds it in a user's queue.
 	Unwatched int         // This finds it in the backlog's list of unwatched tasks, counting from 1.
 }
+
+// Date sets Since.
+func (o *Order) Date(since time.Duration) { o.Since, o.Dated = since, true }
 
 // A Share says whose a task is.
 type Share struct {
@@ -188,7 +193,7 @@ type BodyPointer[B any] interface {
 
 // New returns a task that is about to be submitted with ctx. It copies body and order, which may be nil, into one
 // allocation. Copying makes the first touch of a fresh page a write, where a read would cost a second page fault.
-func New[B any, P BodyPointer[B]](ctx context.Context, owner *Owner, kind Kind, body B, order *Order) P {
+func New[B any, P BodyPointer[B]](ctx context.Context, owner *Owner, kind Kind, code Code, body B, order *Order) P {
 	var made P
 	if order == nil {
 		alone := body
@@ -201,12 +206,12 @@ func New[B any, P BodyPointer[B]](ctx context.Context, owner *Owner, kind Kind, 
 		made = &both.body
 		made.Record().order.Store(&both.order)
 	}
-	made.Record().init(ctx, owner, kind, made)
+	made.Record().init(ctx, owner, kind, code, made)
 	return made
 }
 
-func (t *Task) init(ctx context.Context, owner *Owner, kind Kind, body Body) {
-	t.owner, t.kind, t.body = owner, kind, body
+func (t *Task) init(ctx context.Context, owner *Owner, kind Kind, code Code, body Body) {
+	t.owner, t.kind, t.code, t.body = owner, kind, code, body
 	from := resolve(ctx)
 	if t.ctx = from.Context; from.parent != nil {
 		t.adopt(from)

@@ -8,6 +8,7 @@ import (
 
 // Terms are what the options of one submission say about running it. All its attempts share them.
 type Terms struct {
+	Name string
 	// Timeout, if above 0, ends the context of each attempt that long after its start.
 	Timeout time.Duration
 	// Retry, if set, is asked after each attempt that returns an error.

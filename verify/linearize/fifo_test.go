@@ -182,7 +182,7 @@ func (s *subject) do(c call) int {
 	case polled:
 		return s.sinceStart(q.Polled())
 	case peek:
-		if r := q.Peek(); r != nil {
+		if r, _, _ := q.Peek(); r != nil {
 			return r.id
 		}
 	case empty:

@@ -1,0 +1,89 @@
+package executor
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/executor/executor/internal/crew"
+)
+
+// A RunningTask is one entry of [Pool.Running].
+type RunningTask struct {
+	// Name is that given by [Name], or else the function's.
+	Name string
+	// Context is the one that the task was submitted with, as [Task.Context] returns it. Its values say whose the task is.
+	Context context.Context
+	// For is how long the task, or its current attempt, has been running. It may be up to about 10 ms too high.
+	For time.Duration
+}
+
+// Running lists the tasks that are running, the longest first. It works on every pool, with nothing set up beforehand.
+// The list includes tasks that wait for others, and those that run on their callers, so it can be longer than the pool's size.
+// It takes time in proportion to the workers.
+func (p *Pool) Running() []RunningTask {
+	p.lock()
+	var seen []crew.Sighting
+	for s := range p.seats.All() {
+		if sighting, running := s.Look(); running {
+			seen = append(seen, sighting)
+		}
+	}
+	p.unlock()
+	slices.SortStableFunc(seen, func(a, b crew.Sighting) int { return cmp.Compare(a.Since, b.Since) })
+	now, tasks := p.now(), make([]RunningTask, len(seen))
+	for i, s := range seen {
+		tasks[i] = RunningTask{Name: s.Name(), Context: Task{s.Task}.Context(), For: now - s.Since}
+	}
+	return tasks
+}
+
+// OldestWait returns how long the oldest waiting task has waited, or 0 if there is none. Unlike the figures that hooks
+// see, it grows while a pool is stuck. It takes time in proportion to the tasks in a priority queue.
+//
+// On a pool with no hooks on its tasks it may be too high by about 10 ms or a twentieth, and it leaves out the time
+// that a submitter waited for room.
+func (p *Pool) OldestWait() time.Duration {
+	p.lock()
+	defer p.unlock()
+	since := p.backlog.OldestSince()
+	return max(0, p.now()-since)
+}
+
+// ShedCount returns how many submissions [WithShedding] has turned away: those that met the policy, and those of
+// helpers that got [ErrSaturated]. Under [Abort], they are a part of Stats.Rejected.
+func (p *Pool) ShedCount() uint64 { return p.totals.shed.Load() }
+
+// roughNow returns about the time, and seldom reads the clock. It is called without the lock.
+func (p *Pool) roughNow() time.Duration {
+	if now, ok := p.rough.Load(); ok {
+		return now
+	}
+	return p.roughNowSlow()
+}
+
+func (p *Pool) roughNowSlow() time.Duration {
+	p.lock()
+	defer p.unlock()
+	return p.roughNowLocked()
+}
+
+func (p *Pool) roughNowLocked() time.Duration {
+	now, fresh := p.markLocked()
+	if fresh {
+		p.rough.Offer(&p.clock, now)
+	}
+	return now
+}
+
+// markLocked comes before anything joins the backlog, and reports whether it had to read the clock.
+// While the rough clock has no reading, the signals send submitters here.
+func (p *Pool) markLocked() (now time.Duration, fresh bool) {
+	if now, kept := p.rough.Load(); kept {
+		return now, false
+	}
+	now = p.clock.Now()
+	p.backlog.Mark(now)
+	return now, true
+}
