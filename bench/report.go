@@ -35,7 +35,7 @@ func peerVersions(jvm *jvm) string {
 	}
 	if build, ok := debug.ReadBuildInfo(); ok {
 		for _, module := range build.Deps {
-			for _, name := range []string{"pond", "ants", "gopkg", "workerpool", "conc", "x/sync"} {
+			for _, name := range []string{"pond", "ants", "gopkg", "workerpool", "conc", "rill", "x/sync"} {
 				if strings.Contains(module.Path+"/", "/"+name+"/") {
 					peers = append(peers, name+" "+module.Version)
 				}

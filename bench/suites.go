@@ -151,6 +151,17 @@ func catalogue() []suite {
 	}
 	priority := []contender{onPool(withQueue(priorityQueue), prioritized), heapPool}
 	ordered, byKey := onPool(fixed(), orderedMap), onPool(fixed(), keyed)
+	oneStage := pipeline{stages: 1}
+	var streams []*row
+	for _, pl := range []pipeline{oneStage, {1, true}, {3, false}, {3, true}} {
+		streams = append(streams, newRow(fmt.Sprint("short, ", pl), 300*k, 1, 8, pl.contenders()...))
+	}
+	streams = append(streams,
+		newRow("few, 1 ordered", 100, 1, 8, oneStage.contenders()...).repeated(300),
+		newRow("hooks on, 1 ordered", 200*k, 1, 8, oneStage.contenders(emptyHooks)...),
+		newRow("1 µs, 1 ordered", 100*k, 1, 8, oneStage.contenders()...).computing(µs),
+		newRow("10 µs, 1 ordered", 10*k, 1, 8, oneStage.contenders()...).computing(10*µs),
+		newRow("sleeping 1 ms in 100 short, 1 ordered", 50*k, 1, 64, oneStage.contenders()...).sleeping(ms).onlyOneIn(100))
 
 	return []suite{
 		{name: "execute", about: "Short tasks. `Block` is a bounded queue whose submitters wait; peers that cannot make them wait are left out.",
@@ -265,6 +276,12 @@ func catalogue() []suite {
 			newRow("Map", 200*k, 1, 8, ordered, concStream).withWindow(256),
 			newRow("Keyed", 500*k, 1, 8, byKey, hashedChannels),
 		}},
+		{name: "stream", about: "`stream.Map` with one stage and with three, against rill's `Map` and `OrderedMap` and conc's stream.", redrawn: true, rows: streams},
+		{name: "prompt", about: "From a result of `stream.Map` being ready to the loop having it, on a source that pauses.", shown: []figure{p50, p99}, rows: []*row{
+			newRow("1 per ms", 500, 1, 8, oneStage.contenders()...).paced(1, ms),
+			newRow("bursts of 100 every ms", 20*k, 1, 8, oneStage.contenders()...).paced(100, ms),
+			newRow("bursts of 100 every ms, unordered", 20*k, 1, 8, pipeline{1, true}.contenders()...).paced(100, ms),
+		}},
 		{name: "timers", about: "Timers that fall due together are timed from that moment.", rows: []*row{
 			newRow("falling due", 100*k, 1, cores, timerContenders(fallDue)...),
 			newRow("schedule then cancel", 200*k, 1, cores, timerContenders(cancelEach)...),
@@ -275,6 +292,8 @@ func catalogue() []suite {
 			newRow("queued Execute, closure aside", million, 1, 2, onPool(fixed(), weighQueue)).weighed(),
 			newRow("after Group members", million, 1, 8, group(false)).weighed(),
 			newRow("after Map items", million, 1, 8, ordered).withWindow(256).weighed(),
+			newRow("after stream items", 10*million, 1, 8, oneStage.contenders()[0]).weighed(),
+			newRow("after retries, in the last", million, 1, 8, onPool(fixed(), retried)).weighed(),
 			newRow("after keys", million, 1, 8, byKey).weighed(),
 			newRow("after cancelled timers", million, 1, 8, timerContenders(cancelAll)[0]).weighed(),
 		}},
