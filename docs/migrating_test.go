@@ -2,6 +2,7 @@ package docs_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/executor/executor"
@@ -43,4 +44,20 @@ func Example_likeErrgroup() {
 
 	fmt.Println(err)
 	// Output: upload b: disk full
+}
+
+func Example_errorsOfInvokeAll() {
+	pool := must(executor.NewFixed(2))
+	defer pool.Close()
+	ctx := context.Background()
+	saveOrder := func(context.Context) (int, error) { return 1, nil }
+	sendReceipt := func(context.Context) (int, error) { return 0, errors.New("no such address") }
+
+	futures, err := executor.InvokeAll(ctx, pool, saveOrder, sendReceipt)
+	for _, future := range futures {
+		_, failure := future.Get(ctx)
+		err = errors.Join(err, failure)
+	}
+	fmt.Println(err)
+	// Output: no such address
 }
