@@ -40,7 +40,7 @@ func ExampleWithTracerProvider() {
 	err = pool.ExecuteContext(ctx, func(ctx context.Context) {
 		_, resize := tracer.Start(ctx, "resize") // a child of the task's span
 		defer resize.End()
-	})
+	}, executor.Name("make thumbnail"))
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -54,6 +54,6 @@ func ExampleWithTracerProvider() {
 		}
 	}
 	// Output:
-	// upload > task thumbnails
-	// task thumbnails > resize
+	// upload > make thumbnail
+	// make thumbnail > resize
 }

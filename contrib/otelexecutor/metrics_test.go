@@ -4,8 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
 	"reflect"
 	"runtime"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,6 +42,10 @@ func start(t *testing.T, name string, telemetry executor.Option) *executor.Sched
 	return pool
 }
 
+func failWith(err error) func(context.Context) (int, error) {
+	return func(context.Context) (int, error) { return 0, err }
+}
+
 // A meterSDK is the real SDK, with the option that reports to it.
 type meterSDK struct {
 	reader    *sdkmetric.ManualReader
@@ -45,8 +53,8 @@ type meterSDK struct {
 	telemetry executor.Option
 }
 
-func newMeterSDK() meterSDK {
-	reader := sdkmetric.NewManualReader()
+func newMeterSDK(opts ...sdkmetric.ManualReaderOption) meterSDK {
+	reader := sdkmetric.NewManualReader(opts...)
 	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
 	return meterSDK{reader, provider, otelexecutor.WithTelemetry(otelexecutor.WithMeterProvider(provider))}
 }
@@ -131,6 +139,7 @@ func TestEveryFieldOfStatsIsExported(t *testing.T) {
 
 		times(10, func() { _ = pool.Execute(func() { panic("boom") }) })
 		times(1, func() { _ = pool.Execute(func() {}) })
+		times(14, func() { _, _ = executor.Submit(ctx, pool.Pool, failWith(assert.AnError)) })
 		times(12, func() { schedule() })
 		times(13, func() { schedule().Cancel() })
 		require.NoError(t, pool.Resize(7, 8))
@@ -144,7 +153,8 @@ func TestEveryFieldOfStatsIsExported(t *testing.T) {
 			"executor.worker.idle default":    6,
 			"executor.worker.largest default": 9,
 			"executor.task.delayed default":   12,
-			"executor.task.completed default": 11,
+			"executor.task.completed default": 25,
+			"executor.task.failed default":    14,
 			"executor.task.panicked default":  10,
 			"executor.task.canceled default":  13,
 		}
@@ -166,7 +176,7 @@ func TestEveryFieldOfStatsIsExported(t *testing.T) {
 			"executor.task.rejected default":     4,
 			"executor.task.discarded default":    5,
 			"executor.submitter.blocked default": 6,
-			"executor.task.accepted default":     46,
+			"executor.task.accepted default":     60,
 		}
 		assert.Subset(t, sdk.values(t), saturated)
 
@@ -176,7 +186,7 @@ func TestEveryFieldOfStatsIsExported(t *testing.T) {
 				sums++
 			}
 		}
-		assert.Equal(t, reflect.TypeFor[executor.Stats]().NumField(), sums, "one instrument for each field")
+		assert.Equal(t, reflect.TypeFor[executor.Stats]().NumField()+1, sums, "one instrument for each field, and one for ShedCount")
 	})
 }
 
@@ -202,8 +212,8 @@ func TestInstrumentsFollowTheConventions(t *testing.T) {
 		}
 	}
 	assert.ElementsMatch(t, []string{
-		"executor.task.accepted", "executor.task.completed", "executor.task.panicked",
-		"executor.task.discarded", "executor.task.canceled", "executor.task.rejected",
+		"executor.task.accepted", "executor.task.completed", "executor.task.failed", "executor.task.panicked",
+		"executor.task.discarded", "executor.task.canceled", "executor.task.rejected", "executor.task.shed",
 	}, monotonic)
 }
 
@@ -218,6 +228,7 @@ func TestTimesAndStateOfASlowPool(t *testing.T) {
 		time.Sleep(40 * time.Second)
 		assert.Subset(t, sdk.values(t), map[string]float64{
 			"executor.task.oldest_wait a":         40,
+			"executor.task.longest_run a":         40,
 			"executor.task.wait.duration:count a": 1,
 			"executor.pool.status a running":      1,
 			"executor.pool.status a shutdown":     0,
@@ -227,6 +238,7 @@ func TestTimesAndStateOfASlowPool(t *testing.T) {
 		time.Sleep(21 * time.Second)
 		assert.Subset(t, sdk.values(t), map[string]float64{
 			"executor.task.oldest_wait a":     0,
+			"executor.task.longest_run a":     1,
 			"executor.pool.status a running":  0,
 			"executor.pool.status a shutdown": 1,
 		})
@@ -237,8 +249,116 @@ func TestTimesAndStateOfASlowPool(t *testing.T) {
 			"executor.task.wait.duration:sum a":   60,
 			"executor.task.run.duration:count a":  2,
 			"executor.task.run.duration:sum a":    65,
-		}, sdk.values(t), "only the histograms outlive the pool")
+			"executor.task.accepted a":            2,
+			"executor.task.completed a":           2,
+			"executor.task.failed a":              0,
+			"executor.task.panicked a":            0,
+			"executor.task.discarded a":           0,
+			"executor.task.canceled a":            0,
+			"executor.task.rejected a":            0,
+			"executor.task.shed a":                0,
+		}, sdk.values(t), "the histograms and the final totals outlive the pool")
 	})
+}
+
+func TestLongestRunIsThatOfTheOldestRunningTask(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sdk := newMeterSDK()
+		pool := start(t, "a", sdk.telemetry)
+		require.NoError(t, pool.Resize(2, 2))
+		for range 2 {
+			require.NoError(t, pool.Execute(func() { time.Sleep(time.Minute) }))
+			time.Sleep(20 * time.Second)
+		}
+		assert.Subset(t, sdk.values(t), map[string]float64{"executor.task.longest_run a": 40})
+
+		require.NoError(t, pool.WaitIdle(t.Context()))
+		assert.Subset(t, sdk.values(t), map[string]float64{"executor.task.longest_run a": 0})
+	})
+}
+
+func TestShedTasksAreCountedApartFromOtherRefusals(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sdk := newMeterSDK()
+		pool, err := executor.New(1, 1, sdk.telemetry, executor.WithShedding(), executor.WithQueue(executor.NewBoundedQueue(2)))
+		require.NoError(t, err)
+		defer pool.Close()
+		slow := func(context.Context) { time.Sleep(time.Second) }
+		for range 20 {
+			require.NoError(t, pool.ExecuteContext(t.Context(), slow))
+			require.NoError(t, pool.WaitIdle(t.Context()))
+		}
+		hurried, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+
+		patient := context.Background()
+		for _, ctx := range []context.Context{patient, patient, hurried, patient, patient} {
+			_ = pool.ExecuteContext(ctx, slow)
+			synctest.Wait()
+		}
+
+		assert.Subset(t, sdk.values(t), map[string]float64{"executor.task.shed default": 1, "executor.task.rejected default": 2})
+	})
+}
+
+func TestTotalsNeverFallWhenANameIsUsedAgain(t *testing.T) {
+	for temporality, want := range map[metricdata.Temporality][]float64{
+		metricdata.DeltaTemporality:      {100, 3, 0, 7},
+		metricdata.CumulativeTemporality: {100, 103, 103, 110},
+	} {
+		t.Run(temporality.String(), func(t *testing.T) {
+			sdk := newMeterSDK(sdkmetric.WithTemporalitySelector(func(sdkmetric.InstrumentKind) metricdata.Temporality { return temporality }))
+			var got []float64
+			collect := func() { got = append(got, sdk.values(t)["executor.task.completed a"]) }
+			run := func(tasks int) *executor.ScheduledPool {
+				pool := start(t, "a", sdk.telemetry)
+				for range tasks {
+					require.NoError(t, pool.Execute(func() {}))
+				}
+				require.NoError(t, pool.WaitIdle(t.Context()))
+				return pool
+			}
+
+			for _, tasks := range []int{100, 3} {
+				pool := run(tasks)
+				collect()
+				require.NoError(t, pool.Close())
+			}
+			collect()
+			require.NoError(t, run(7).Close()) // This pool comes and goes between two collections.
+			collect()
+
+			assert.Equal(t, want, got)
+		})
+	}
+}
+
+func TestReadersThatRaceWithPoolsEachCountEveryTaskOnce(t *testing.T) {
+	first, second := meterSDK{reader: sdkmetric.NewManualReader()}, meterSDK{reader: sdkmetric.NewManualReader()}
+	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(first.reader), sdkmetric.WithReader(second.reader))
+	ctx, stop := context.WithCancel(t.Context())
+	var readers sync.WaitGroup
+	for _, sdk := range []meterSDK{first, second} {
+		readers.Go(func() {
+			for ctx.Err() == nil {
+				assert.NoError(t, sdk.reader.Collect(context.Background(), new(metricdata.ResourceMetrics)))
+				runtime.Gosched() // On one processor, this lets the pools go on.
+			}
+		})
+	}
+
+	for range 50 {
+		pool := start(t, "a", otelexecutor.WithTelemetry(otelexecutor.WithMeterProvider(provider)))
+		for range 20 {
+			require.NoError(t, pool.Execute(func() {}))
+		}
+		require.NoError(t, pool.Close())
+	}
+	stop()
+	readers.Wait()
+
+	assert.Equal(t, 1000.0, first.values(t)["executor.task.completed a"])
+	assert.Equal(t, 1000.0, second.values(t)["executor.task.completed a"])
 }
 
 func TestRunTimeIsLabeledWithTheKindOfError(t *testing.T) {
@@ -248,6 +368,7 @@ func TestRunTimeIsLabeledWithTheKindOfError(t *testing.T) {
 		func() error { return errors.New("user 1 not found") },
 		func() error { return errors.New("user 2 not found") },
 		func() error { return fmt.Errorf("calling: %w", context.DeadlineExceeded) },
+		func() error { return (*fs.PathError)(nil) },
 		func() error { return context.Canceled },
 		func() error { panic(context.Canceled) },
 		func() error { runtime.Goexit(); return nil },
@@ -258,7 +379,7 @@ func TestRunTimeIsLabeledWithTheKindOfError(t *testing.T) {
 	require.NoError(t, pool.WaitIdle(t.Context()))
 
 	assert.Subset(t, sdk.values(t), map[string]float64{
-		"executor.task.run.duration:count _OTHER a":   2,
+		"executor.task.run.duration:count _OTHER a":   3,
 		"executor.task.run.duration:count timeout a":  1,
 		"executor.task.run.duration:count canceled a": 1,
 		"executor.task.run.duration:count panic a":    2,
@@ -299,14 +420,57 @@ func TestProviderDoesNotKeepATerminatedPool(t *testing.T) {
 	assert.Equal(t, 1.0, sdk.values(t)["executor.task.run.duration:count a"])
 }
 
-func TestGlobalProviderIsTheDefault(t *testing.T) {
-	sdk := newMeterSDK()
+// The global provider finds its delegate only once, so the test runs in a process of its own.
+func TestNameStaysTakenWhenTheGlobalProviderIsSet(t *testing.T) {
+	const alone = "OTELEXECUTOR_TEST_ALONE"
+	if os.Getenv(alone) == "" {
+		child := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		child.Env = append(os.Environ(), alone+"=1", "GORACE=atexit_sleep_ms=0")
+		out, err := child.CombinedOutput()
+		require.NoError(t, err, "%s", out)
+		return
+	}
+	sdk, global := newMeterSDK(), otelexecutor.WithTelemetry()
+	early := start(t, "a", global)
+	require.NoError(t, early.Execute(func() {}))
+	require.NoError(t, early.WaitIdle(t.Context()))
+
 	otel.SetMeterProvider(sdk.provider)
-	defer otel.SetMeterProvider(noop.NewMeterProvider())
 
-	start(t, "a", otelexecutor.WithTelemetry())
+	for _, telemetry := range []executor.Option{global, sdk.telemetry} {
+		_, err := executor.NewFixed(2, executor.WithName("a"), telemetry)
+		require.ErrorIs(t, err, executor.ErrInvalid)
+	}
+	start(t, "a", newMeterSDK().telemetry)
+	start(t, "b", global)
+	assert.Subset(t, sdk.values(t), map[string]float64{"executor.worker.max a": 1, "executor.task.completed a": 1, "executor.worker.max b": 1})
+	require.NoError(t, early.Close())
+	start(t, "a", global)
+}
 
-	assert.Contains(t, sdk.values(t), "executor.worker.max a")
+func TestNamesClashOnlyWhereTheMetricsMeet(t *testing.T) {
+	wrap := func(provider metric.MeterProvider) metric.MeterProvider {
+		return providerFunc{meter: func() metric.Meter { return provider.Meter(otelexecutor.ScopeName) }}
+	}
+	one, another := newMeterSDK().provider, newMeterSDK().provider
+	for name, c := range map[string]struct {
+		first, second metric.MeterProvider
+		want          error
+	}{
+		"no-op providers":            {noop.NewMeterProvider(), noop.NewMeterProvider(), nil},
+		"wrappers of two providers":  {wrap(one), wrap(another), nil},
+		"a provider and its wrapper": {one, wrap(one), executor.ErrInvalid},
+	} {
+		t.Run(name, func(t *testing.T) {
+			start(t, "", otelexecutor.WithTelemetry(otelexecutor.WithMeterProvider(c.first)))
+
+			pool, err := executor.NewSingle(otelexecutor.WithTelemetry(otelexecutor.WithMeterProvider(c.second)))
+
+			if assert.ErrorIs(t, err, c.want) && err == nil {
+				assert.NoError(t, pool.Close())
+			}
+		})
+	}
 }
 
 func TestNilProviderOrBrokenNameIsInvalid(t *testing.T) {
@@ -335,7 +499,7 @@ func (p providerFunc) Meter(string, ...metric.MeterOption) metric.Meter { return
 
 type refusingMeter struct{ noop.Meter }
 
-func (refusingMeter) Int64ObservableCounter(string, ...metric.Int64ObservableCounterOption) (metric.Int64ObservableCounter, error) {
+func (refusingMeter) Float64Histogram(string, ...metric.Float64HistogramOption) (metric.Float64Histogram, error) {
 	return nil, assert.AnError
 }
 
@@ -346,6 +510,6 @@ func TestFailedInstrumentFailsTheConstructorAndFreesTheName(t *testing.T) {
 	_, err := executor.NewSingle(executor.WithName("a"), telemetry)
 	require.ErrorIs(t, err, assert.AnError)
 
-	meter = noop.Meter{}
+	meter = newMeterSDK().provider.Meter(otelexecutor.ScopeName)
 	start(t, "a", telemetry)
 }

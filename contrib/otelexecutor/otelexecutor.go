@@ -8,18 +8,20 @@
 //	)
 //
 // The instruments are named executor.* and carry the attribute executor.pool.name. They cover
-// every field of [executor.Stats], [executor.Pool.OldestWait], and the time that tasks wait and run.
+// every field of [executor.Stats], [executor.Pool.ShedCount], [executor.Pool.OldestWait], the age of the
+// longest running task, and the time that tasks wait and run.
 //
-// A task's span is a child of the span in the context that it was submitted with, and the parent
-// of the spans made from the task's own context. It begins at submission, so it covers the wait
-// in the queue; the event executor.task.start marks where the wait ends and the run begins.
-// A task that is discarded or canceled before it starts has a span with an error and no such event.
+// A task's span has the task's name; see [executor.Name]. It is a child of the span in the context that the task was
+// submitted with, and the parent of the spans made from the task's own context. It begins at submission, so it covers
+// the wait in the queue; the event executor.task.start marks where the wait ends and the run begins.
+// A task that is dropped before it starts has a span with no such event. Each attempt of a retried task has its own span.
+//
+// Cancelling a task is no error, and neither is [executor.Pool.Shutdown] ending a job or a retry.
+// Such a span has the attribute executor.task.canceled instead.
 package otelexecutor
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"unicode/utf8"
@@ -35,10 +37,7 @@ import (
 // ScopeName is the instrumentation scope of this package's meter and tracer.
 const ScopeName = "github.com/executor/executor/contrib/otelexecutor"
 
-const (
-	poolNameKey  = attribute.Key("executor.pool.name")
-	errorTypeKey = attribute.Key("error.type")
-)
+const poolNameKey = attribute.Key("executor.pool.name")
 
 // An Option changes what [WithTelemetry] reports, or where.
 type Option func(*config)
@@ -55,7 +54,7 @@ func WithMeterProvider(provider metric.MeterProvider) Option {
 }
 
 // WithTracerProvider sends the spans to provider instead of the global one.
-// A no-op provider turns them off.
+// A no-op provider turns them off, and a task then sees the span of its submitter.
 func WithTracerProvider(provider trace.TracerProvider) Option {
 	return func(c *config) { c.tracers = provider }
 }
@@ -71,8 +70,9 @@ func WithNewRoot() Option {
 //
 // The attribute executor.pool.name holds the name given with [executor.WithName], or "default" if there
 // is none. The pool's constructor fails with [executor.ErrInvalid] if the name is not valid UTF-8 or if
-// a live pool on the same meter provider has it. When a pool terminates its gauges and totals are no
-// longer collected, its name is free again, and the provider no longer keeps it in memory.
+// a live pool on the same meter provider has it. When a pool terminates its gauges are no longer
+// collected, its name is free again, and the provider no longer keeps it in memory. The counters keep
+// its final totals, and a later pool of that name adds to them.
 func WithTelemetry(opts ...Option) executor.Option {
 	opts = slices.Clone(opts)
 	return executor.WithObserver(func(pool *executor.Pool) (executor.Hooks, error) {
@@ -118,30 +118,9 @@ func attach(pool *executor.Pool, cfg config) (executor.Hooks, error) {
 		Dropped: spans.taskDropped,
 		Terminated: func() {
 			defer releaseName()
-			if err := metrics.registration.Unregister(); err != nil {
+			if err := metrics.close(); err != nil {
 				otel.Handle(err)
 			}
 		},
 	}, nil
-}
-
-// errorType sorts errors into a few classes, so that they can label a metric.
-func errorType(err error) attribute.KeyValue {
-	if _, panicked := errors.AsType[*executor.PanicError](err); panicked {
-		return errorTypeKey.String("panic")
-	}
-	switch {
-	case errors.Is(err, executor.ErrGoexit):
-		return errorTypeKey.String("panic")
-	case errors.Is(err, executor.ErrDiscarded):
-		return errorTypeKey.String("discarded")
-	case errors.Is(err, executor.ErrStopped), errors.Is(err, executor.ErrShutdown):
-		return errorTypeKey.String("shutdown")
-	case errors.Is(err, context.Canceled):
-		return errorTypeKey.String("canceled")
-	case errors.Is(err, context.DeadlineExceeded):
-		return errorTypeKey.String("timeout")
-	default:
-		return errorTypeKey.String("_OTHER")
-	}
 }

@@ -2,6 +2,7 @@ package otelexecutor
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"time"
 
@@ -14,20 +15,20 @@ import (
 )
 
 const (
-	waitKey    = attribute.Key("executor.task.wait.duration")
-	startEvent = "executor.task.start"
+	waitKey     = attribute.Key("executor.task.wait.duration")
+	canceledKey = attribute.Key("executor.task.canceled")
+	startEvent  = "executor.task.start"
 )
 
 // spans makes the spans of one pool's tasks.
 type spans struct {
 	tracer   trace.Tracer
-	spanName string
 	poolName attribute.KeyValue
 	newRoot  bool
 }
 
 func newSpans(tracer trace.Tracer, pool string, newRoot bool) *spans {
-	return &spans{tracer: tracer, spanName: "task " + pool, poolName: poolNameKey.String(pool), newRoot: newRoot}
+	return &spans{tracer: tracer, poolName: poolNameKey.String(pool), newRoot: newRoot}
 }
 
 // spanKey finds a task's span even where another hook has put a span of its own in front.
@@ -37,17 +38,28 @@ func (s *spans) taskStarts(task executor.TaskInfo) context.Context {
 	now := time.Now()
 	span := s.begin(task, now)
 	span.AddEvent(startEvent, trace.WithTimestamp(now))
-	return context.WithValue(trace.ContextWithSpan(context.Background(), span), spanKey{s}, span)
+	values := context.WithValue(context.Background(), spanKey{s}, span)
+	if isPlaceholder(span, trace.SpanContextFromContext(task.Context)) {
+		return values
+	}
+	return trace.ContextWithSpan(values, span)
+}
+
+// isPlaceholder reports whether span comes from a tracer that is turned off. In the task's context it would hide
+// the submitter's span, through which the task adds events and libraries find their tracer.
+func isPlaceholder(span trace.Span, submitter trace.SpanContext) bool {
+	own := span.SpanContext()
+	return !span.IsRecording() && (!own.IsValid() || own.SpanID() == submitter.SpanID())
 }
 
 func (s *spans) taskEnded(task executor.TaskInfo) {
 	if span, ok := task.Context.Value(spanKey{s}).(trace.Span); ok {
-		end(span, task.Err)
+		end(span, task, stoppedOnRequest)
 	}
 }
 
 func (s *spans) taskDropped(task executor.TaskInfo) {
-	end(s.begin(task, time.Now()), task.Err)
+	end(s.begin(task, time.Now()), task, droppedOnRequest)
 }
 
 // begin starts the span of a task whose wait ends now, and dates it back to the submission.
@@ -65,15 +77,21 @@ func (s *spans) begin(task executor.TaskInfo, now time.Time) trace.Span {
 	} else if submitter.IsValid() {
 		opts = append(opts, trace.WithLinks(trace.Link{SpanContext: submitter}))
 	}
-	_, span := s.tracer.Start(parent, s.spanName, opts...)
+	_, span := s.tracer.Start(parent, validText(task.Name), opts...)
 	return span
 }
 
-func end(span trace.Span, err error) {
+func end(span trace.Span, task executor.TaskInfo, onRequest func(executor.TaskInfo) bool) {
 	defer span.End()
-	if err != nil && span.IsRecording() {
-		span.SetAttributes(errorType(err))
-		// An exporter fails the whole batch over one string that is not UTF-8.
-		span.SetStatus(codes.Error, strings.ToValidUTF8(err.Error(), "\uFFFD"))
+	switch {
+	case task.Err == nil || !span.IsRecording():
+	case onRequest(task):
+		span.SetAttributes(canceledKey.Bool(true))
+	default:
+		span.SetAttributes(errorType(task.Err))
+		span.SetStatus(codes.Error, validText(fmt.Sprint(task.Err))) // Package fmt survives an Error method that panics.
 	}
 }
+
+// validText mends a user's text, because an exporter fails the whole batch over one string that is not UTF-8.
+func validText(text string) string { return strings.ToValidUTF8(text, "\uFFFD") }

@@ -3,6 +3,8 @@ package otelexecutor_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
 	"runtime"
 	"testing"
 	"testing/synctest"
@@ -16,6 +18,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
 
 	"github.com/executor/executor"
 	"github.com/executor/executor/contrib/otelexecutor"
@@ -59,14 +62,14 @@ func TestSpanContinuesTheTraceAndShowsTheWait(t *testing.T) {
 			_, inner := sdk.provider.Tracer("test").Start(ctx, "inner")
 			time.Sleep(2 * time.Second)
 			inner.End()
-		}))
+		}, executor.Name("send")))
 
 		spans := sdk.ended(t, pool.Pool, 3)
 		plain, inner, task := spans[0], spans[1], spans[2]
 		assert.False(t, plain.Parent().IsValid(), "Execute has no context to continue")
 		assert.Equal(t, sdk.request, task.Parent())
 		assert.Equal(t, task.SpanContext(), inner.Parent())
-		assert.Equal(t, "task mail", task.Name())
+		assert.Equal(t, "send", task.Name())
 		assert.Equal(t, codes.Unset, task.Status().Code)
 		assert.ElementsMatch(t, []attribute.KeyValue{
 			attribute.String("executor.pool.name", "mail"),
@@ -97,7 +100,7 @@ func TestSubtasksAreChildrenOfTheirTask(t *testing.T) {
 	spans := sdk.ended(t, pool.Pool, 3)
 	assert.Equal(t, spans[2].SpanContext(), spans[0].Parent())
 	assert.Equal(t, spans[2].SpanContext(), spans[1].Parent())
-	assert.Equal(t, "task b", spans[1].Name())
+	assert.Contains(t, spans[1].Attributes(), attribute.String("executor.pool.name", "b"))
 }
 
 func TestSpanWinsOverOneFromWorkerSetup(t *testing.T) {
@@ -129,10 +132,79 @@ func TestTwoProvidersEachGetTheirSpan(t *testing.T) {
 	second.ended(t, pool, 1)
 }
 
+func idle() {}
+
+func TestSpanTakesTheTasksName(t *testing.T) {
+	sdk := newTraceSDK()
+	pool := start(t, "a", sdk.telemetry)
+
+	require.NoError(t, pool.Execute(idle))
+	for _, name := range []string{"", "画像 \"%d\"\n", "cut \xe7\x94"} {
+		require.NoError(t, pool.ExecuteContext(sdk.ctx, nothing, executor.Name(name)))
+	}
+
+	var names []string
+	for _, span := range sdk.ended(t, pool.Pool, 4) {
+		names = append(names, span.Name())
+	}
+	const here = otelexecutor.ScopeName + "_test."
+	assert.Equal(t, []string{here + "idle", here + "nothing", "画像 \"%d\"\n", "cut \uFFFD"}, names)
+}
+
+func TestUnsampledSpanIsStillTheParentInsideItsTask(t *testing.T) {
+	sdk := newTraceSDK()
+	never := sdktrace.NewTracerProvider(sdktrace.WithSampler(sdktrace.NeverSample()))
+	pool := start(t, "a", otelexecutor.WithTelemetry(otelexecutor.WithTracerProvider(never)))
+
+	require.NoError(t, pool.ExecuteContext(sdk.ctx, func(ctx context.Context) {
+		_, inner := sdk.provider.Tracer("test").Start(ctx, "inner")
+		defer inner.End()
+		assert.False(t, inner.IsRecording(), "it follows the sampler's decision")
+	}))
+}
+
+func TestTaskKeepsTheSubmittersSpanWhenSpansAreOff(t *testing.T) {
+	off := otelexecutor.WithTracerProvider(noop.NewTracerProvider())
+	for name, opts := range map[string][]otelexecutor.Option{
+		"no-op provider":     {off},
+		"with a new root":    {off, otelexecutor.WithNewRoot()},
+		"no global provider": nil,
+	} {
+		t.Run(name, func(t *testing.T) {
+			sdk := newTraceSDK()
+			pool := start(t, "a", otelexecutor.WithTelemetry(opts...))
+
+			_, err := executor.Call(sdk.ctx, pool.Pool, func(ctx context.Context) (int, error) {
+				current := trace.SpanFromContext(ctx)
+				current.AddEvent("inside")
+				_, client := current.TracerProvider().Tracer("client").Start(ctx, "GET") // This is how otelhttp finds its tracer.
+				client.End()
+				return 0, assert.AnError
+			})
+			require.ErrorIs(t, err, assert.AnError)
+
+			assert.Equal(t, sdk.request, sdk.ended(t, pool.Pool, 1)[0].Parent())
+			request := sdk.Started()[0]
+			require.Len(t, request.Events(), 1)
+			assert.Equal(t, "inside", request.Events()[0].Name)
+			assert.Equal(t, codes.Unset, request.Status().Code)
+		})
+	}
+}
+
+type brokenError struct{}
+
+func (brokenError) Error() string { panic("no message") }
+func (brokenError) Is(error) bool { panic("no answer") }
+
 func TestFailureMarksTheSpan(t *testing.T) {
 	for want, fn := range map[string]func(context.Context) (int, error){
-		"no file \uFFFD": func(context.Context) (int, error) { return 0, errors.New("no file \xff") },
-		"boom":           func(context.Context) (int, error) { panic("boom") },
+		"no file \uFFFD":   failWith(errors.New("no file \xff")),
+		"<nil>":            failWith((*fs.PathError)(nil)),
+		"opening: <nil>":   failWith(fmt.Errorf("opening: %w", (*fs.PathError)(nil))),
+		"no message":       failWith(brokenError{}),
+		"context canceled": failWith(context.Canceled), // Nobody has cancelled this task.
+		"boom":             func(context.Context) (int, error) { panic("boom") },
 	} {
 		t.Run(want, func(t *testing.T) {
 			sdk := newTraceSDK()
@@ -173,6 +245,127 @@ func TestDroppedTaskHasASpanOfItsWait(t *testing.T) {
 			assert.Equal(t, want.wait, spans[i].EndTime().Sub(spans[i].StartTime()))
 			assert.Equal(t, sdk.request, spans[i].Parent())
 			assert.Empty(t, spans[i].Events())
+		}
+	})
+}
+
+// endings says of each span how it ended.
+func endings(spans []sdktrace.ReadOnlySpan) (all []string) {
+	for _, span := range spans {
+		ending := span.Status().Code.String()
+		for _, kv := range span.Attributes() {
+			if kv.Key == "error.type" || kv.Key == "executor.task.canceled" {
+				ending += fmt.Sprintf(" %s=%v", kv.Key, kv.Value.AsInterface())
+			}
+		}
+		all = append(all, ending)
+	}
+	return all
+}
+
+const (
+	succeeded = "Unset"
+	calledOff = "Unset executor.task.canceled=true"
+	failed    = "Error error.type=_OTHER"
+)
+
+func TestOrderlyStopIsNoError(t *testing.T) {
+	type stopping struct {
+		job    *executor.Job
+		pool   *executor.ScheduledPool
+		cancel context.CancelCauseFunc
+	}
+	var (
+		cancelJob     = func(s stopping) { s.job.Cancel() }
+		cancelContext = func(s stopping) { s.cancel(errors.New("reloading")) }
+		cancelWrapped = func(s stopping) { s.cancel(fmt.Errorf("reloading: %w", context.Canceled)) }
+		closePool     = func(s stopping) { _ = s.pool.Close() }
+		stopPool      = func(s stopping) { s.pool.ShutdownNow() }
+
+		quick   = func(context.Context) error { return nil }
+		failing = func(context.Context) error { return assert.AnError }
+		atEnd   = func(result func(context.Context) error) func(context.Context) error {
+			return func(ctx context.Context) error { <-ctx.Done(); return result(ctx) }
+		}
+		wrapped = func(ctx context.Context) error { return fmt.Errorf("polling: %w", ctx.Err()) }
+		retry   = []executor.TaskOption{executor.Retry(func(int, error) (time.Duration, bool) { return time.Minute, true })}
+		timeout = []executor.TaskOption{executor.Timeout(time.Millisecond)}
+	)
+	for name, c := range map[string]struct {
+		run  func(context.Context) error
+		opts []executor.TaskOption
+		stop func(stopping)
+		want []string
+	}{
+		"Cancel between runs":       {quick, nil, cancelJob, []string{succeeded, calledOff}},
+		"context between runs":      {quick, nil, cancelContext, []string{succeeded, calledOff}},
+		"Close between runs":        {quick, nil, closePool, []string{succeeded, calledOff}},
+		"Cancel in a run":           {atEnd(wrapped), nil, cancelJob, []string{calledOff}},
+		"context in a run":          {atEnd(wrapped), nil, cancelContext, []string{calledOff}},
+		"cause wraps Canceled":      {atEnd(wrapped), nil, cancelWrapped, []string{calledOff}},
+		"run returns the cause":     {atEnd(context.Cause), nil, cancelContext, []string{calledOff}},
+		"Cancel in a retry's pause": {failing, retry, cancelJob, []string{failed, calledOff}},
+		"Close in a retry's pause":  {failing, retry, closePool, []string{failed, calledOff}},
+
+		"another error after Cancel": {atEnd(failing), nil, cancelJob, []string{failed}},
+		"panic after Cancel":         {atEnd(func(ctx context.Context) error { panic(ctx.Err()) }), nil, cancelJob, []string{"Error error.type=panic"}},
+		"timeout":                    {atEnd(wrapped), timeout, closePool, []string{"Error error.type=timeout", calledOff}},
+		"ShutdownNow in a run":       {atEnd(context.Cause), nil, stopPool, []string{"Error error.type=shutdown"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				sdk := newTraceSDK()
+				pool := start(t, "a", sdk.telemetry)
+				ctx, cancel := context.WithCancelCause(sdk.ctx)
+				defer cancel(nil)
+				job, err := pool.ScheduleAtFixedRate(ctx, 0, time.Hour, c.run, c.opts...)
+				require.NoError(t, err)
+				time.Sleep(time.Second)
+
+				c.stop(stopping{job, pool, cancel})
+				<-job.Done()
+
+				assert.Equal(t, c.want, endings(sdk.ended(t, pool.Pool, len(c.want))))
+			})
+		})
+	}
+}
+
+func TestOnlyTheMemberThatFailsAGroupIsAnError(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sdk := newTraceSDK()
+		pool := start(t, "a", sdk.telemetry)
+		require.NoError(t, pool.Resize(2, 2))
+		group := executor.NewGroup(pool.Pool)
+
+		group.Go(sdk.ctx, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+		group.Go(sdk.ctx, func(context.Context) error { time.Sleep(time.Second); return assert.AnError })
+		group.Go(sdk.ctx, func(context.Context) error { return nil })
+
+		require.ErrorIs(t, group.Wait(sdk.ctx), assert.AnError)
+		assert.ElementsMatch(t, []string{failed, calledOff, calledOff}, endings(sdk.ended(t, pool.Pool, 3)))
+	})
+}
+
+func TestEachAttemptHasASpanOfItsOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sdk := newTraceSDK()
+		pool := start(t, "a", sdk.telemetry)
+		results := []error{assert.AnError, assert.AnError, nil}
+
+		_, err := executor.Call(sdk.ctx, pool.Pool, func(context.Context) (_ int, err error) {
+			time.Sleep(time.Second)
+			err, results = results[0], results[1:]
+			return 0, err
+		}, executor.Name("fetch"), executor.Retry(func(int, error) (time.Duration, bool) { return time.Minute, true }))
+		require.NoError(t, err)
+
+		spans := sdk.ended(t, pool.Pool, 3)
+		assert.Equal(t, []string{failed, failed, succeeded}, endings(spans))
+		for _, span := range spans {
+			assert.Equal(t, "fetch", span.Name())
+			assert.Equal(t, sdk.request, span.Parent())
+			assert.Equal(t, time.Second, span.EndTime().Sub(span.StartTime()), "the pause is no wait")
 		}
 	})
 }
