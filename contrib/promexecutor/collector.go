@@ -1,6 +1,8 @@
 package promexecutor
 
 import (
+	"time"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/executor/executor"
@@ -39,6 +41,7 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	}
 	gauge := func(name, help string, n int) { send(prometheus.GaugeValue, name, help, float64(n)) }
 	counter := func(name, help string, n uint64) { send(prometheus.CounterValue, name, help, float64(n)) }
+	age := func(name, help string, d time.Duration) { send(prometheus.GaugeValue, name, help, d.Seconds()) }
 
 	stats := c.pool.Stats()
 	gauge("executor_core_workers", "Workers that the pool keeps: its core size.", stats.Core)
@@ -49,20 +52,31 @@ func (c *collector) Collect(ch chan<- prometheus.Metric) {
 	gauge("executor_idle_workers", "Workers that wait for a task.", stats.Idle)
 	gauge("executor_largest_workers", "The most workers that the pool has had at once.", stats.Largest)
 	gauge("executor_queued_tasks", "Tasks that wait to start.", stats.Queued)
-	gauge("executor_delayed_tasks", "Scheduled tasks that are not yet due.", stats.Delayed)
+	gauge("executor_delayed_tasks", "Tasks that are not yet due, or that pause before a retry.", stats.Delayed)
 	gauge("executor_blocked_submitters", "Submitters that wait for room.", stats.Blocked)
 
 	counter("executor_tasks_accepted_total", "Tasks that the pool accepted.", stats.Accepted)
 	counter("executor_tasks_completed_total", "Tasks that ran, whatever their outcome.", stats.Completed)
+	counter("executor_tasks_failed_total", "Completed tasks that returned an error.", stats.Failed)
 	counter("executor_tasks_panicked_total", "Completed tasks that panicked or called runtime.Goexit.", stats.Panicked)
 	counter("executor_tasks_discarded_total", "Accepted tasks that a policy dropped.", stats.Discarded)
 	counter("executor_tasks_canceled_total", "Accepted tasks that were canceled or handed back before they started.", stats.Canceled)
 	counter("executor_tasks_rejected_total", "Submissions that were refused, or that gave up while they waited for room.", stats.Rejected)
+	counter("executor_tasks_shed_total", "Submissions that were shed because they would end too late.", c.pool.ShedCount())
 
-	send(prometheus.GaugeValue, "executor_oldest_wait_seconds", "Age of the oldest task that waits to start, or 0 if none waits.", c.pool.OldestWait().Seconds())
+	age("executor_oldest_wait_seconds", "Age of the oldest task that waits to start, or 0 if none waits.", c.pool.OldestWait())
+	age("executor_longest_run_seconds", "Time for which the longest running task has run, or 0 if none runs.", longestRun(c.pool))
 	c.collectState(ch, stats.State)
 	ch <- c.wait
 	ch <- c.run
+}
+
+// longestRun leaves out the task's name, since nothing bounds the number of names.
+func longestRun(pool *executor.Pool) time.Duration {
+	if running := pool.Running(); len(running) > 0 {
+		return running[0].For
+	}
+	return 0
 }
 
 // collectState leaves out the terminated state, since such a pool is no longer registered.

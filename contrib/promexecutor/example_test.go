@@ -71,8 +71,8 @@ func Example_slogAndExpvar() {
 	expvar.Publish("thumbnails", expvar.Func(func() any { return pool.Stats() }))
 	fmt.Println(expvar.Get("thumbnails"))
 	// Output:
-	// level=INFO msg=load pool.state=running pool.core=4 pool.max=16 pool.limit=16 pool.workers=0 pool.active=0 pool.idle=0 pool.largest=0 pool.queued=0 pool.delayed=0 pool.blocked=0 pool.accepted=0 pool.completed=0 pool.panicked=0 pool.discarded=0 pool.canceled=0 pool.rejected=0
-	// {"State":"running","Core":4,"Max":16,"Limit":16,"Workers":0,"Active":0,"Idle":0,"Largest":0,"Queued":0,"Delayed":0,"Blocked":0,"Accepted":0,"Completed":0,"Panicked":0,"Discarded":0,"Canceled":0,"Rejected":0}
+	// level=INFO msg=load pool.state=running pool.core=4 pool.max=16 pool.limit=16 pool.workers=0 pool.active=0 pool.idle=0 pool.largest=0 pool.queued=0 pool.delayed=0 pool.blocked=0 pool.accepted=0 pool.completed=0 pool.failed=0 pool.panicked=0 pool.discarded=0 pool.canceled=0 pool.rejected=0
+	// {"State":"running","Core":4,"Max":16,"Limit":16,"Workers":0,"Active":0,"Idle":0,"Largest":0,"Queued":0,"Delayed":0,"Blocked":0,"Accepted":0,"Completed":0,"Failed":0,"Panicked":0,"Discarded":0,"Canceled":0,"Rejected":0}
 }
 
 func withoutTime(_ []string, attr slog.Attr) slog.Attr {

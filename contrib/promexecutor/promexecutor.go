@@ -8,7 +8,8 @@
 //	)
 //
 // The series are named executor_* and carry the pool's name in the label "pool". They cover
-// every field of [executor.Stats], [executor.Pool.OldestWait], and the time that tasks wait and run.
+// every field of [executor.Stats], [executor.Pool.ShedCount], [executor.Pool.OldestWait], the age of the
+// longest running task, and the time that tasks wait and run.
 // Beside this package are a Grafana dashboard (dashboard.json) and alert rules (alerts.yml).
 package promexecutor
 

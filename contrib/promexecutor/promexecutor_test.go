@@ -2,6 +2,7 @@ package promexecutor_test
 
 import (
 	"context"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"reflect"
@@ -66,6 +67,7 @@ var seriesOfField = map[string]string{
 	"Blocked":   "executor_blocked_submitters",
 	"Accepted":  "executor_tasks_accepted_total",
 	"Completed": "executor_tasks_completed_total",
+	"Failed":    "executor_tasks_failed_total",
 	"Panicked":  "executor_tasks_panicked_total",
 	"Discarded": "executor_tasks_discarded_total",
 	"Canceled":  "executor_tasks_canceled_total",
@@ -103,6 +105,10 @@ func TestEveryFieldOfStatsIsExported(t *testing.T) {
 		step(pool.Resize(1, 2))
 		step(pool.Execute(func() {}))
 		step(pool.Execute(func() { panic("boom") }))
+		for range 2 {
+			_, err = pool.Schedule(ctx, 0, func(context.Context) error { return (*fs.PathError)(nil) })
+			step(err)
+		}
 		_, err = pool.Schedule(ctx, time.Hour, func(context.Context) error { return nil })
 		step(err)
 		for range 3 {
@@ -204,12 +210,60 @@ func TestStuckPoolShowsWhileItIsStuck(t *testing.T) {
 
 		assert.Subset(t, scrape(t, registry), map[string]float64{
 			`executor_oldest_wait_seconds{pool="a"}`:     90,
+			`executor_longest_run_seconds{pool="a"}`:     150,
 			`executor_task_wait_seconds_count{pool="a"}`: 1,
 			`executor_task_run_seconds_count{pool="a"}`:  0,
 		})
 
 		require.NoError(t, pool.WaitIdle(t.Context()))
 		assert.Subset(t, scrape(t, registry), map[string]float64{`executor_oldest_wait_seconds{pool="a"}`: 0})
+	})
+}
+
+func TestLongestRunIsOneSeriesWhateverTheTasksAreCalled(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		registry := prometheus.NewPedanticRegistry()
+		pool := newPool(t, "a", promexecutor.WithMetrics(registry))
+		require.NoError(t, pool.Resize(2, 2))
+		idle := scrape(t, registry)
+		for _, name := range []string{"cut \xe7\x94", "say \"hi\"\n"} {
+			require.NoError(t, pool.ExecuteContext(t.Context(), func(context.Context) { time.Sleep(time.Minute) }, executor.Name(name)))
+			time.Sleep(20 * time.Second)
+		}
+
+		busy := scrape(t, registry)
+		assert.Subset(t, busy, map[string]float64{`executor_longest_run_seconds{pool="a"}`: 40})
+		assert.Len(t, busy, len(idle))
+
+		require.NoError(t, pool.WaitIdle(t.Context()))
+		assert.Subset(t, scrape(t, registry), map[string]float64{`executor_longest_run_seconds{pool="a"}`: 0})
+	})
+}
+
+func TestShedTasksAreCountedApartFromOtherRefusals(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		registry := prometheus.NewRegistry()
+		pool, err := executor.New(1, 1, promexecutor.WithMetrics(registry), executor.WithShedding(), executor.WithQueue(executor.NewBoundedQueue(2)))
+		require.NoError(t, err)
+		defer pool.Close()
+		slow := func(context.Context) { time.Sleep(time.Second) }
+		for range 20 {
+			require.NoError(t, pool.ExecuteContext(t.Context(), slow))
+			require.NoError(t, pool.WaitIdle(t.Context()))
+		}
+		hurried, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+
+		patient := context.Background()
+		for _, ctx := range []context.Context{patient, patient, hurried, patient, patient} {
+			_ = pool.ExecuteContext(ctx, slow)
+			synctest.Wait()
+		}
+
+		assert.Subset(t, scrape(t, registry), map[string]float64{
+			`executor_tasks_shed_total{pool="default"}`:     1,
+			`executor_tasks_rejected_total{pool="default"}`: 2,
+		})
 	})
 }
 
