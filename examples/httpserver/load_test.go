@@ -189,5 +189,13 @@ func TestOverloadOnLoopback(t *testing.T) {
 }
 
 func TestBusyWorkersLeaveAProcessorForRefusing(t *testing.T) {
-	assert.Contains(t, launch(t, "pool").listening(t).log(), "processors=2")
+	logged := startServer(t).log()
+	assert.Contains(t, logged, "processors=2")
+	assert.Contains(t, logged, "GOMAXPROCS is fixed")
+}
+
+func TestGOMAXPROCSCanBeLeftToTheRuntime(t *testing.T) {
+	logged := startServer(t, "-spare-processor=false").log()
+	assert.Contains(t, logged, "processors=1")
+	assert.NotContains(t, logged, "GOMAXPROCS is fixed")
 }

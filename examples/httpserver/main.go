@@ -1,11 +1,11 @@
 // Httpserver is an HTTP service that does its heavy work on a pool that sizes itself. It refuses the requests
 // that it could not answer in time, shares its time fairly among tenants, frees the place of a client that left,
-// serves Prometheus metrics, and drains on SIGTERM. README.md lists its routes and flags.
+// lists its running tasks, serves Prometheus metrics, and drains on SIGTERM.
+// README.md lists its routes and flags.
 package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -16,8 +16,6 @@ import (
 	"runtime"
 	"syscall"
 	"time"
-
-	"github.com/executor/executor"
 )
 
 func main() {
@@ -27,16 +25,24 @@ func main() {
 	flag.IntVar(&l.workers, "max-workers", maxWorkers, "the most requests that the pool may choose to work on at once")
 	flag.IntVar(&l.queue, "queue", 1024, "the most requests that may wait for a worker")
 	drainTimeout := flag.Duration("drain", 10*time.Second, "how long accepted requests may go on after SIGTERM")
+	spare := flag.Bool("spare-processor", true, "raise GOMAXPROCS by one, which turns off the runtime's automatic updates of it")
 	flag.Parse()
 
-	// The pool settles near one worker for each core, and must leave a processor for reading requests
-	// and refusing them. Otherwise the excess waits in the listener's backlog, where no policy sees it.
-	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
-
+	if *spare {
+		addSpareProcessor()
+	}
 	if err := run(*addr, l, *drainTimeout); err != nil {
 		slog.Error("exiting", "error", err)
 		os.Exit(1)
 	}
+}
+
+// addSpareProcessor leaves a processor for reading requests and refusing them, when the pool has settled near one worker
+// for each core. Without it the excess waits in the listener's backlog, where no policy sees it.
+// The runtime cannot be asked for one more than its default, and it never updates a number that a program has set.
+func addSpareProcessor() {
+	runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1)
+	slog.Info("GOMAXPROCS is fixed, to keep a spare processor for refusing requests; -spare-processor=false lets it follow the CPU limit")
 }
 
 func run(addr string, l limits, drainTimeout time.Duration) error {
@@ -55,7 +61,8 @@ func run(addr string, l limits, drainTimeout time.Duration) error {
 		return err
 	}
 	slog.Info("listening", "url", "http://"+listener.Addr().String(), "processors", runtime.GOMAXPROCS(0))
-	server := &http.Server{Handler: svc, ReadHeaderTimeout: 5 * time.Second, IdleTimeout: time.Minute}
+	server := &http.Server{Handler: svc, ReadTimeout: 5 * time.Second, IdleTimeout: time.Minute}
+	closeSilentOnShutdown(server)
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 
@@ -66,27 +73,7 @@ func run(addr string, l limits, drainTimeout time.Duration) error {
 	}
 	stop() // a second signal now ends the process at once
 	slog.Info("draining", "timeout", drainTimeout, "pool", svc.pool.Stats())
-	err = drain(server, svc.pool, drainTimeout)
+	err = drain(server, svc, drainTimeout)
 	slog.Info("stopped", "pool", svc.pool.Stats())
 	return err
-}
-
-// drain lets accepted requests finish within the timeout, and then answers the rest with 503.
-func drain(server *http.Server, pool *executor.Pool, timeout time.Duration) error {
-	// The server goes first, because its handlers may still submit to the pool.
-	shutdown := func(timeout time.Duration) error {
-		ctx, cancel := context.WithTimeout(context.Background(), timeout)
-		defer cancel()
-		if err := server.Shutdown(ctx); err != nil {
-			return err
-		}
-		return pool.Shutdown(ctx)
-	}
-	if err := shutdown(timeout); !errors.Is(err, context.DeadlineExceeded) {
-		return err
-	}
-
-	unstarted := pool.ShutdownNow()
-	late := fmt.Errorf("not drained after %v: interrupted the running tasks and dropped %d waiting", timeout, len(unstarted))
-	return errors.Join(late, shutdown(2*time.Second)) // a moment for the handlers to write their answers
 }

@@ -5,10 +5,12 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"regexp"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -154,6 +156,21 @@ func (p *process) do(ctx context.Context, method, path string) reply {
 
 func (p *process) get(path string) reply {
 	return p.do(context.Background(), http.MethodGet, path)
+}
+
+// requestFor returns a request's first lines, without the empty one that ends its header.
+func requestFor(path string) string { return "GET " + path + " HTTP/1.1\r\nHost: test\r\n" }
+
+// send writes text to a new connection, which stays open until the test ends.
+func (p *process) send(t *testing.T, text string) *net.TCPConn {
+	t.Helper()
+	conn, err := net.Dial("tcp", strings.TrimPrefix(p.url, "http://"))
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
+	_, err = io.WriteString(conn, text)
+	require.NoError(t, err)
+	return conn.(*net.TCPConn)
 }
 
 func getJSON[T any](t require.TestingT, p *process, path string) T {

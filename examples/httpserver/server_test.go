@@ -2,10 +2,15 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -45,6 +50,36 @@ func TestClientThatLeavesFreesItsPlace(t *testing.T) {
 	running.leave()
 	assert.Equal(t, quickAnswer, <-next.reply)
 	server.awaitCounts(t, counts{Accepted: 3, Completed: 2, Canceled: 1})
+}
+
+func TestClientThatSendsABodyAndLeavesFreesItsWorker(t *testing.T) {
+	server := startServer(t, "-max-workers=1")
+	for i, rest := range []string{
+		"Content-Length: 2\r\n\r\nhi",
+		"Transfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n",
+		"Expect: 100-continue\r\nContent-Length: 2\r\n\r\nhi",
+		fmt.Sprintf("Content-Length: %d\r\n\r\n%s", maxBody, strings.Repeat("a", maxBody)),
+	} {
+		conn := server.send(t, requestFor(endless)+rest)
+		server.awaitCounts(t, counts{Active: 1, Accepted: i + 1, Completed: i})
+		require.NoError(t, conn.Close())
+		server.awaitCounts(t, counts{Accepted: i + 1, Completed: i + 1})
+	}
+}
+
+func TestBadBodyNeverReachesThePool(t *testing.T) {
+	server := startServer(t)
+	for _, rest := range []string{
+		"Content-Length: 9\r\n\r\nhi",
+		fmt.Sprintf("Content-Length: %d\r\n\r\n%s", maxBody+1, strings.Repeat("a", maxBody+1)),
+	} {
+		conn := server.send(t, requestFor(endless)+rest)
+		require.NoError(t, conn.CloseWrite())
+		answer, err := io.ReadAll(conn)
+		require.NoError(t, err)
+		assert.Regexp(t, "(?s)^HTTP/1.1 400 .*at most 65536 bytes", string(answer))
+	}
+	server.awaitCounts(t, counts{})
 }
 
 func TestWorkStopsAtTheTimeout(t *testing.T) {
@@ -142,7 +177,53 @@ func TestDrainEndsAtItsDeadline(t *testing.T) {
 	assert.Equal(t, shed, <-running.reply)
 	assert.Equal(t, shed, <-waiting.reply)
 	assert.Equal(t, 1, server.exitCode(t))
-	assert.Contains(t, server.log(), "not drained after 50ms: interrupted the running tasks and dropped 1 waiting")
+	assert.Contains(t, server.log(), "not drained after 50ms; requests cut short: 2")
+}
+
+func TestDrainThatLosesNoWorkSucceeds(t *testing.T) {
+	for name, tc := range map[string]struct{ drain, sent string }{
+		"a silent connection":             {"2s", ""},
+		"a silent connection and no time": {"0", ""},
+		"half a request":                  {"0", requestFor(quick)},
+		"half a body":                     {"0", requestFor(quick) + "Content-Length: 9\r\n\r\nhi"},
+		"an idle connection":              {"0", requestFor("/pool") + "\r\n"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := startServer(t, "-drain="+tc.drain)
+			server.send(t, tc.sent)
+			require.Equal(t, quickAnswer, server.get(quick), "the server has accepted the connection before this one")
+
+			server.terminate(t)
+
+			assert.Zero(t, server.exitCode(t))
+			assert.Regexp(t, `(?i)stopped .*state=terminated`, server.log())
+		})
+	}
+}
+
+func TestShutdownDoesNotWaitForASilentConnection(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.NotFoundHandler())
+	defer server.Close()
+	closeSilentOnShutdown(server.Config)
+	server.Start()
+	local := &process{url: server.URL}
+	silent := local.send(t, "")
+	require.NoError(t, local.get("/").err, "the server has accepted the connection before this one")
+
+	// With no time, Shutdown itself closes only the connections that are idle or old.
+	_ = within(0, server.Config.Shutdown)
+
+	_, err := silent.Read(make([]byte, 1))
+	assert.ErrorIs(t, err, io.EOF)
+}
+
+func TestDrainReportsATaskThatDoesNotStop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		svc := simulatedService(t)
+		require.NoError(t, svc.pool.Execute(func() { time.Sleep(time.Hour) }))
+		assert.EqualError(t, drain(new(http.Server), svc, time.Second), "tasks that did not stop: 1")
+	})
 }
 
 func TestSecondSignalEndsTheDrain(t *testing.T) {

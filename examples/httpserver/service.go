@@ -2,12 +2,13 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -20,6 +21,7 @@ import (
 // Limits on what a request may ask for.
 const (
 	maxBelow   = 1_000_000_000
+	maxBody    = 64 << 10
 	maxWorkers = 1024
 	maxQueue   = 100_000
 )
@@ -51,7 +53,8 @@ type service struct {
 	count   counter
 	timeout time.Duration
 
-	resizing sync.Mutex // keeps two resizes from each setting half of the result
+	resizing sync.Mutex   // This keeps two resizes from each setting half of the result.
+	cutShort atomic.Int64 // This counts the requests that were not done because the pool was stopped.
 }
 
 func newService(l limits, count counter) (*service, error) {
@@ -75,6 +78,7 @@ func newService(l limits, count counter) (*service, error) {
 	s := &service{Handler: mux, pool: pool, count: count, timeout: l.timeout}
 	mux.HandleFunc("GET /primes", s.primes)
 	mux.HandleFunc("GET /pool", s.stats)
+	mux.HandleFunc("GET /pool/running", s.running)
 	mux.HandleFunc("PUT /pool", s.resize)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
 	return s, nil
@@ -83,7 +87,7 @@ func newService(l limits, count counter) (*service, error) {
 func (s *service) primes(w http.ResponseWriter, r *http.Request) {
 	below, belowErr := intParam(r, "below", 0, maxBelow)
 	ctx, tenantErr := withTenant(r)
-	if err := errors.Join(belowErr, tenantErr); err != nil {
+	if err := errors.Join(belowErr, tenantErr, discardBody(w, r)); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
@@ -92,7 +96,11 @@ func (s *service) primes(w http.ResponseWriter, r *http.Request) {
 	// that takes a waiting task out of the queue, and tells a running one to stop.
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	n, err := executor.Call(ctx, s.pool, func(ctx context.Context) (int, error) { return s.count(ctx, below) })
+	n, err := executor.Call(ctx, s.pool, func(ctx context.Context) (int, error) { return s.count(ctx, below) },
+		executor.Name("count primes"))
+	if errors.Is(err, executor.ErrStopped) || errors.Is(err, executor.ErrShutdown) {
+		s.cutShort.Add(1)
+	}
 	switch {
 	case err == nil:
 		fmt.Fprintln(w, n)
@@ -106,10 +114,16 @@ func (s *service) primes(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (s *service) stats(w http.ResponseWriter, _ *http.Request) {
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(s.pool.Stats()) // fails only if the client has left
+// discardBody reads the request to its end. Until then net/http does not watch the connection, so the request's context
+// would not end when the client leaves.
+func discardBody(w http.ResponseWriter, r *http.Request) error {
+	if _, err := io.Copy(io.Discard, http.MaxBytesReader(w, r.Body, maxBody)); err != nil {
+		return fmt.Errorf("the body must arrive whole and in time, and may have at most %d bytes", maxBody)
+	}
+	return nil
 }
+
+func (s *service) stats(w http.ResponseWriter, _ *http.Request) { writeJSON(w, s.pool.Stats()) }
 
 func (s *service) resize(w http.ResponseWriter, r *http.Request) {
 	least, leastErr := intParam(r, "min", 1, maxWorkers)

@@ -14,7 +14,8 @@ const (
 type tenantKey struct{}
 
 // withTenant returns the request's context with the tenant's name in it. The client chose that name,
-// so only the queue sees it. As a metric's label, it would let a client make any number of series.
+// so only the queue and the list of running tasks see it.
+// As a metric's label, it would let a client make any number of series.
 func withTenant(r *http.Request) (context.Context, error) {
 	name := r.Header.Get(tenantHeader)
 	if len(name) > maxTenantLength {

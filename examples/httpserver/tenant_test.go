@@ -31,7 +31,7 @@ func TestQuietTenantIsServedDuringAFlood(t *testing.T) {
 	})
 }
 
-func TestTenantNamesReachNoOutput(t *testing.T) {
+func TestTenantNamesReachNoMetric(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		svc := simulatedService(t)
 		before := serve(svc, "", "/metrics").body
