@@ -173,6 +173,7 @@ func (p *Pool) unlock() {
 	for p.publishLocked(); p.balanceLocked(); {
 		p.publishLocked()
 	}
+	p.backlog.Tidy()
 	wakeups := p.crew.TakeWakeups()
 	p.mu.Unlock()
 	wakeups.Send()

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/executor/executor/internal/alarm"
 	"github.com/executor/executor/internal/crew"
 )
 
@@ -15,12 +16,14 @@ type RunningTask struct {
 	Name string
 	// Context is the one that the task was submitted with, as [Task.Context] returns it. Its values say whose the task is.
 	Context context.Context
-	// For is how long the task, or its current attempt, has been running. It may be up to about 10 ms too high.
+	// For is how long the task, or its current attempt, has been running. It may be about 10 ms too high,
+	// and by more in a process so busy that its timers run late.
 	For time.Duration
 }
 
 // Running lists the tasks that are running, the longest first. It works on every pool, with nothing set up beforehand.
 // The list includes tasks that wait for others, and those that run on their callers, so it can be longer than the pool's size.
+// It leaves out a task whose function has ended, even if a hook or the error handler still holds its worker.
 // It takes time in proportion to the workers.
 func (p *Pool) Running() []RunningTask {
 	p.lock()
@@ -42,8 +45,9 @@ func (p *Pool) Running() []RunningTask {
 // OldestWait returns how long the oldest waiting task has waited, or 0 if there is none. Unlike the figures that hooks
 // see, it grows while a pool is stuck. It takes time in proportion to the tasks in a priority queue.
 //
-// On a pool with no hooks on its tasks it may be too high by about 10 ms or a twentieth, and it leaves out the time
-// that a submitter waited for room.
+// A task counts from when the pool accepts it, or it falls due. Its age then includes the time that its submitter waited
+// for room in the pool, but may leave out a wait at the limit of a [Group] or the capacity of a [Keyed].
+// The age may be off by about 20 ms or a twentieth.
 func (p *Pool) OldestWait() time.Duration {
 	p.lock()
 	defer p.unlock()
@@ -54,6 +58,25 @@ func (p *Pool) OldestWait() time.Duration {
 // ShedCount returns how many submissions [WithShedding] has turned away: those that met the policy, and those of
 // helpers that got [ErrSaturated]. Under [Abort], they are a part of Stats.Rejected.
 func (p *Pool) ShedCount() uint64 { return p.totals.shed.Load() }
+
+// datedLocked returns an item that has waited for room since the given time, in a form that the backlog will not take for new.
+// That may cost an allocation, so a short wait is forgotten.
+func (p *Pool) datedLocked(it item, since time.Duration) item {
+	if it.Task != nil && it.Task.Order().Dated || p.glance()-since <= 2*alarm.Grain {
+		return it
+	}
+	t := p.taskOf(it)
+	t.EditOrder().Date(since)
+	return item{Task: t}
+}
+
+// glance is roughNow for a caller that may hold the lock, or must not set the alarm.
+func (p *Pool) glance() time.Duration {
+	if now, ok := p.rough.Load(); ok {
+		return now
+	}
+	return p.now()
+}
 
 // roughNow returns about the time, and seldom reads the clock. It is called without the lock.
 func (p *Pool) roughNow() time.Duration {

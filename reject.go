@@ -3,6 +3,7 @@ package executor
 import (
 	"context"
 	"reflect"
+	"time"
 
 	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/governor"
@@ -288,6 +289,7 @@ func displace(p *Pool, t *task.Task) error {
 type blockedItem struct {
 	item
 	arrival uint64
+	since   time.Duration
 	helper  bool // This says that the submitter would rather be refused than miss its deadline.
 }
 
@@ -324,7 +326,7 @@ func (p *Pool) waitForRoom(b blockedItem, until *task.Task) error {
 			return p.execute(b.item, task.Overflow)
 		}
 	}
-	b.arrival = p.backlog.Arrival()
+	b.arrival, b.since = p.backlog.Arrival(), p.glance()
 	return p.blocked.Wait(t, b, func(w task.Wait) error {
 		if t != nil {
 			t.Announce()
@@ -356,7 +358,7 @@ func (p *Pool) serveWaitListLocked() bool {
 }
 
 func (p *Pool) admitLocked(b blockedItem) error {
-	err := p.acceptLocked(b.item, task.Try)
+	err := p.acceptLocked(p.datedLocked(b.item, b.since), task.Try)
 	if b.helper {
 		return p.unlessDoomedToMiss(b.Task, err)
 	}

@@ -59,7 +59,7 @@ func newWorker(p *Pool) *worker {
 	w := &worker{pool: p, mayPoll: p.backlog.HasFastPath()}
 	w.Start = w.runWorker
 	if p.setup != nil {
-		w.setup = new(workerSetup)
+		w.setup, p.backlog.TaskOf = new(workerSetup), p.taskOf // There are no first tasks until there is such a worker.
 	}
 	p.seats.PushBack(&w.Node, &w.Seat)
 	return w
@@ -99,6 +99,7 @@ func (w *worker) runFunc(fn func()) {
 	w.last = lastReturned
 	defer func() {
 		if crash != nil {
+			w.Clear() // The handler and a cleanup may take long.
 			if w.last = lastCrashed; w.Stint != nil {
 				w.Stint.NoteCrash()
 			}
@@ -159,7 +160,6 @@ func (w *worker) getTaskSlow() item {
 		found := !it.None() || w.State() == crew.Retired
 		if !found {
 			p.crew.Bed(&w.Member, p.readClockLocked())
-			p.backlog.Tidy()
 		}
 		w.Settle()
 		p.unlock()
@@ -282,6 +282,7 @@ func (w *worker) processWorkerExit() {
 	if s := w.setup; s != nil && s.cleanup != nil {
 		cleanup := s.cleanup
 		s.cleanup = nil
+		w.wearOwnLabels() // A task may have ended the goroutine.
 		w.pool.guard(cleanup)
 	}
 }

@@ -3,6 +3,7 @@ package tests
 import (
 	"context"
 	"regexp"
+	"runtime"
 	"runtime/pprof"
 	"strings"
 	"testing"
@@ -112,5 +113,18 @@ func TestACallOnItsCallerInATaskGivesThePoolsLabelBack(t *testing.T) {
 			assert.NoError(t, errorOf(executor.Call(ctx, p, calling(spoilLabels))))
 			assert.Equal(t, `{"pool":"db"}`, ownLabels(t))
 		})
+	})
+}
+
+func TestACleanupAfterGoexitHasOnlyThePoolsLabel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var seen journal[string]
+		c := connector{hangUp: func(int) { seen.add(ownLabels(t)) }}
+		p := newFixed(t, 1, c.option(t), executor.WithName("db"), ignoreErrors())
+		asUser(t.Context(), "a", func(ctx context.Context) {
+			require.NoError(t, p.ExecuteContext(ctx, func(context.Context) { runtime.Goexit() }))
+		})
+		synctest.Wait()
+		assert.Equal(t, []string{`{"pool":"db"}`}, seen.all())
 	})
 }

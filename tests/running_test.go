@@ -361,3 +361,97 @@ func TestShedCountLeavesOutOtherRefusals(t *testing.T) {
 		assert.EqualValues(t, 5, s.Stats().Rejected)
 	})
 }
+
+func TestRunningLeavesOutAFunctionThatHasCrashed(t *testing.T) {
+	eachMishap(t, func(t *testing.T, m mishap) {
+		handling := newGate(t)
+		defer handling.open()
+		p := newFixed(t, 1, executor.WithErrorHandler(func(error) { handling.wait() }))
+		require.NoError(t, p.Execute(m.happen))
+		advance(time.Minute)
+		assert.Empty(t, p.Running())
+	})
+}
+
+// A preset's queue takes the tasks that fall due. Beside any other they wait in the overflow, as do those of a key when it is full.
+func TestOldestWaitFindsAHeldTaskBehindTasksThatFellDue(t *testing.T) {
+	each(t, hookings, func(t *testing.T, hooks executor.Hooks) {
+		eachBubble(t, map[string][]executor.Option{"queue": nil, "overflow": {withBound(0)}}, func(t *testing.T, opts []executor.Option) {
+			s := newScheduler(t, 1, append(opts, executor.WithHooks(hooks))...)
+			k := executor.NewKeyed[int](s.Pool, 4)
+			executeKeyed(t, k, 0, func() { time.Sleep(time.Minute) })
+			executeKeyed(t, k, 0, noop)
+			scheduleOnce(t, s, 40*time.Second, lastAnHour)
+			scheduleOnce(t, s, 50*time.Second, succeed)
+			advance(70 * time.Second)
+			assert.Equal(t, 70*time.Second, s.OldestWait())
+			requireBalanced(t, s.Pool)
+		})
+	})
+}
+
+func TestOldestWaitGoesOnWhenATaskIsKeptForAWorkerInSetUp(t *testing.T) {
+	stuckSetup := withSetup(func(ctx context.Context, _ int) error { <-ctx.Done(); return ctx.Err() })
+	each(t, hookings, func(t *testing.T, hooks executor.Hooks) {
+		eachQueue(t, boundedKinds, func(t *testing.T, kind queueKind) {
+			p := newFixed(t, 1, kind.option(1), stuckSetup, executor.WithHooks(hooks))
+			p.Prestart()
+			advance(time.Hour)
+			require.NoError(t, p.Execute(noop))
+			advance(time.Minute)
+			require.NoError(t, p.Execute(noop))
+			assert.Equal(t, time.Minute, p.OldestWait())
+		})
+	})
+}
+
+func TestOldestWaitCountsTheTimeThatASubmitterWaitedForRoom(t *testing.T) {
+	each(t, hookings, func(t *testing.T, hooks executor.Hooks) {
+		each(t, map[string]func(*executor.Pool) error{
+			"Execute": func(p *executor.Pool) error { return p.Execute(noop) },
+			"Submit":  func(p *executor.Pool) error { return errorOf(executor.Submit(context.Background(), p, returning(0))) },
+		}, func(t *testing.T, start func(*executor.Pool) error) {
+			eachQueue(t, boundedKinds, func(t *testing.T, kind queueKind) {
+				p, g := saturatedPool(t, executor.Block, kind.option(1), executor.WithHooks(hooks))
+				require.NoError(t, p.Execute(sleepAnHour))
+				advance(time.Minute)
+				result := inBackground(func() error { return start(p) })
+				advance(time.Minute)
+				g.open()
+				require.NoError(t, returned(t, result))
+				advance(time.Second)
+				assert.Equal(t, 61*time.Second, p.OldestWait())
+				requireBalanced(t, p)
+			})
+		})
+	})
+}
+
+func TestTasksThatWaitedForTheirKeysAreNotKeptOnceTheyHaveLeft(t *testing.T) {
+	for name, end := range map[string]func(*executor.Pool, context.CancelFunc){
+		"cancelled":   func(_ *executor.Pool, cancel context.CancelFunc) { cancel() },
+		"handed back": func(p *executor.Pool, _ context.CancelFunc) { p.ShutdownNow() },
+	} {
+		bubble(t, name, func(t *testing.T) {
+			p, first, values := newFixed(t, 1, ignoreErrors()), newGate(t), new(tracker)
+			k := executor.NewKeyed[int](p, 100)
+			ctx, cancel := context.WithCancel(t.Context())
+			defer cancel()
+			require.NoError(t, p.Execute(first.wait))
+			for key := range 10 {
+				executeKeyed(t, k, key, noop)
+				require.NoError(t, errorOf(executor.SubmitKeyed(context.WithValue(ctx, requestKey, values.payload()), k, key, returning(0))))
+			}
+			advance(time.Second)
+			stuck := newGate(t)
+			defer stuck.open()
+			require.NoError(t, p.Execute(stuck.wait))
+			first.open()
+			advance(time.Second)
+			require.NoError(t, p.Execute(noop))
+			end(p, cancel)
+			advance(time.Second)
+			assert.Zero(t, values.alive())
+		})
+	}
+}

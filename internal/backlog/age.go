@@ -17,9 +17,11 @@ type ages struct {
 	marks  []mark
 	thinAt int
 
-	// These joined the queue after they had waited elsewhere, so they may be older than its head. Some may have left.
+	// These became runnable after they had waited elsewhere, so they may be older than the tasks ahead. Some may have left.
 	latecomers []*task.Task
-	sweepAt    int
+	recount    bool // This says that Tidy should see how many are left. That takes the queue's lock, so it is seldom set.
+	// This is the latest date of a runnable task. One that fell due may be younger than the latest mark.
+	youngest time.Duration
 }
 
 // A mark says that the tasks from a position on came no earlier than a time.
@@ -31,6 +33,7 @@ type mark struct {
 // Mark says that the tasks which come from now on, for one [alarm.Grain] or until the next call, come at this time.
 func (b *Backlog) Mark(now time.Duration) {
 	a, latest := &b.ages, mark{b.Store.offered(), now}
+	a.recount = true
 	if last := len(a.marks) - 1; last >= 0 && a.marks[last].position == latest.position {
 		a.marks = a.marks[:last]
 	}
@@ -69,28 +72,57 @@ func (a *ages) date(t *task.Task) {
 	}
 }
 
-// noteQueued follows the offer of a task that has a date.
-func (b *Backlog) noteQueued(t *task.Task) {
+// noteRunnable is called when a task that has a date joins the queue, the overflow or the first tasks.
+func (a *ages) noteRunnable(t *task.Task) {
+	since := t.Order().Since
+	if a.youngest = max(a.youngest, a.now(), since); since < a.youngest-alarm.Grain {
+		a.latecomers = append(a.latecomers, t)
+	}
+}
+
+// Tidy lets go of the latecomers that have left, once they are sure to be the greater part.
+func (b *Backlog) Tidy() {
+	switch a := &b.ages; {
+	case len(a.latecomers) == 0:
+	case !b.Ready():
+		b.sweepLatecomersOver(0)
+	case a.recount:
+		a.recount = false
+		b.sweepLatecomersOver(2 * b.RunnableLen())
+	}
+}
+
+func (b *Backlog) sweepLatecomersOver(most int) {
+	const worthShrinking = 256
 	a := &b.ages
-	if t.Order().Since >= a.now()-alarm.Grain {
+	if len(a.latecomers) <= most {
 		return
 	}
-	if a.latecomers = append(a.latecomers, t); len(a.latecomers) > a.sweepAt {
-		b.sweepLatecomers()
+	a.latecomers = slices.DeleteFunc(a.latecomers, func(t *task.Task) bool { return !b.Runnable(t) })
+	if cap(a.latecomers) > max(4*len(a.latecomers), worthShrinking) {
+		a.latecomers = slices.Clone(a.latecomers)
 	}
 }
 
-func (b *Backlog) sweepLatecomers() {
-	a := &b.ages
-	a.latecomers = slices.DeleteFunc(a.latecomers, func(t *task.Task) bool { return !b.Store.holds(t) })
-	a.sweepAt = 2*len(a.latecomers) + 16
-}
-
-// Tidy lets go of tasks that have left. It is called when a worker finds nothing to do.
-func (b *Backlog) Tidy() {
-	if b.ages.latecomers != nil && b.Store.empty() {
-		b.ages.latecomers, b.ages.sweepAt = nil, 0
+// takeDated is takeQueued for an item that may go on to wait elsewhere, where its position no longer tells its age.
+func (b *Backlog) takeDated() Item {
+	var position uint64
+	if store, ok := b.Store.(*priorityStore); ok {
+		key, _ := store.tasks.First()
+		position = key.Seq
+	} else if b.fast != nil {
+		b.Bar(true) // The head must stay where it is. The pool lifts the bar as it unlocks.
+		_, position, _ = b.fast.Peek()
 	}
+	it := b.takeQueued()
+	if it.None() {
+		return it
+	}
+	t := b.TaskOf(it)
+	if !t.Order().Dated {
+		t.EditOrder().Date(b.ages.timeAt(position))
+	}
+	return Item{Task: t}
 }
 
 // OldestSince returns since when the oldest task has waited, apart from delayed ones, or else the end of time.
@@ -102,7 +134,7 @@ func (b *Backlog) OldestSince() time.Duration {
 	case found:
 		since = b.ages.timeAt(position)
 	}
-	b.sweepLatecomers()
+	b.sweepLatecomersOver(0)
 	for _, t := range b.ages.latecomers {
 		since = min(since, t.Order().Since)
 	}

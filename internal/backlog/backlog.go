@@ -44,6 +44,9 @@ type Backlog struct {
 	fast  *fifo.Queue[task.Task] // This is the store's, if it has a fast path.
 	_     [64]byte
 
+	// TaskOf returns an item's task, making one for a bare function. It is set if the backlog can have first tasks.
+	TaskOf func(Item) *task.Task
+
 	beside         [places]ordered.Tree[*task.Task]
 	unwatched      unwatched
 	ages           ages
@@ -111,7 +114,7 @@ func (b *Backlog) Offer(it Item) bool {
 		return false
 	}
 	if t != nil && t.Order().Dated {
-		b.noteQueued(t)
+		b.ages.noteRunnable(t)
 	}
 	if b.offers++; b.fast == nil {
 		b.unwatched.add(it.Task)
@@ -127,8 +130,11 @@ func (b *Backlog) Put(t *task.Task, place Place) {
 	b.ages.date(t)
 	key := ordered.Key{Seq: b.Arrival()}
 	switch place {
+	case FirstTasks:
+		b.ages.noteRunnable(t)
 	case Overflow:
 		key.Rank = int64(b.Store.offered())
+		b.ages.noteRunnable(t)
 	case Delayed:
 		key.Rank = int64(t.Order().Since)
 		if t.Kind() == task.Retried {
@@ -146,6 +152,7 @@ func (b *Backlog) insert(t *task.Task, place Place, key ordered.Key) {
 
 // Remove reports whether t was in the backlog. If so, the caller owns it.
 func (b *Backlog) Remove(t *task.Task) bool {
+	b.ages.recount = b.ages.recount || t.Doomed()
 	if b.unwatched.remove(t); t.Place == Queue {
 		return b.Store.remove(t)
 	}
@@ -167,11 +174,18 @@ func (b *Backlog) Take() Item {
 	if it := b.TakeFrom(FirstTasks); !it.None() {
 		return it
 	}
-	return b.TakeQueued()
+	return b.takeQueued()
 }
 
-// TakeQueued is Take without the first tasks.
+// TakeQueued is Take without the first tasks. The item keeps its age if it then becomes one of them.
 func (b *Backlog) TakeQueued() Item {
+	if b.TaskOf != nil && b.Store.ready() {
+		return b.takeDated()
+	}
+	return b.takeQueued()
+}
+
+func (b *Backlog) takeQueued() Item {
 	key, t := b.beside[Overflow].First()
 	if t == nil {
 		return b.TakeFrom(Queue)
