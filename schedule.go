@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -214,7 +215,7 @@ type jobRun struct {
 	started time.Duration
 }
 
-var errClockSetBack = errors.New("executor: the run was cancelled because the clock was set back")
+var errClockSetBack = fmt.Errorf("executor: the clock was set back: %w", context.Canceled)
 
 func (s *ScheduledPool) repeat(ctx context.Context, fn func(context.Context) error, opts []TaskOption, next func(*jobRun) (appointment, error)) (*Job, error) {
 	if err := s.pool().check(ctx, fn != nil, opts...); err != nil {

@@ -3,6 +3,7 @@ package executor
 import (
 	"context"
 	"fmt"
+	"runtime/pprof"
 	"time"
 
 	"github.com/executor/executor/internal/backlog"
@@ -78,6 +79,7 @@ func (p *Pool) earnTurns(ctx context.Context, seat *crew.Seat) {
 		th.cancel = nil
 		p.vacateAndUnlock(seat)
 	}()
+	pprof.SetGoroutineLabels(ctx) // This sheds those of whoever happened to start the goroutine.
 	if pause := th.retryAt - p.now(); pause > 0 {
 		select {
 		case <-time.After(pause):

@@ -128,3 +128,16 @@ func TestACleanupAfterGoexitHasOnlyThePoolsLabel(t *testing.T) {
 		assert.Equal(t, []string{`{"pool":"db"}`}, seen.all())
 	})
 }
+
+func TestAThrottleHasOnlyThePoolsLabel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var seen journal[string]
+		p := newFixed(t, 1, executor.WithName("db"), executor.WithThrottle(func(context.Context) error {
+			seen.add(ownLabels(t))
+			return nil
+		}))
+		asUser(t.Context(), "a", func(ctx context.Context) { require.NoError(t, p.ExecuteContext(ctx, func(context.Context) {})) })
+		synctest.Wait()
+		assert.Equal(t, []string{`{"pool":"db"}`}, seen.all())
+	})
+}
