@@ -1,5 +1,7 @@
 package backlog
 
+import "github.com/executor/executor/internal/spin"
+
 // Tiny tasks are cheapest when their worker stays a batch behind their submitter. Any closer, and the two
 // trade a cache line, or a wake-up, for every task. Nothing here affects which task runs where, only when.
 const (
@@ -34,8 +36,7 @@ func (p *Pacer) check(b *Backlog) {
 	if first || before >= batch || batch < leastBatch {
 		return
 	}
-	for range batch * spinsPerTask { // Were a compiler to drop this loop, only speed would suffer.
-	}
+	spin.For(batch * spinsPerTask)
 	if after := b.fast.Len(); after-before > batch/8 {
 		p.checkAt, p.patience = after, 0
 	} else {

@@ -26,6 +26,7 @@ import (
 	"sync/atomic"
 
 	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/spin"
 )
 
 // A word is a position, which wraps around, above eight bits of flags:
@@ -148,7 +149,7 @@ func (q *Queue[R]) offer(e Entry[R], slot *Slot, stopAt uint64) bool {
 		jitter.Point()
 		if !q.tail.CompareAndSwap(tail, tail+step) {
 			if stopAt != 0 {
-				backOff()
+				spin.BackOff()
 			}
 			continue
 		}
@@ -161,13 +162,6 @@ func (q *Queue[R]) offer(e Entry[R], slot *Slot, stopAt uint64) bool {
 			c.record.Store(e.Record)
 		}
 		return true
-	}
-}
-
-// backOff follows a lost race for the head or the tail. Two goroutines that trade a cache line get less done than one,
-// so the loser leaves it alone for some microseconds. It keeps its processor.
-func backOff() {
-	for range 16000 { // Were a compiler to drop this loop, only speed would suffer.
 	}
 }
 
@@ -267,7 +261,7 @@ func (q *Queue[R]) poll(stopAt uint64) Entry[R] {
 			return q.pollSlow(stopAt, func(uint64) bool { return true })
 		}
 		if lost > 0 && stopAt != 0 {
-			backOff()
+			spin.BackOff()
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/executor/executor/internal/jitter"
+	"github.com/executor/executor/internal/spin"
 	"github.com/executor/executor/internal/task"
 )
 
@@ -147,7 +148,10 @@ func (s *Step[In, Out]) replace() error {
 func (s *Step[In, Out]) deliverAndClaim() (more bool) {
 	var done *cell[Out]
 	w, ts, size := s.window, &s.window.turns, s.size
-	w.mu.Lock()
+	if !w.mu.TryLock() {
+		spin.BackOff()
+		w.mu.Lock()
+	}
 	if s.hasItem {
 		done = s.cellLocked()
 	}
