@@ -48,7 +48,7 @@ func NewGroupContext(ctx context.Context, p *Pool) (*Group, context.Context) {
 }
 
 // SetLimit caps the members that run at once, without tying up workers. Negative means no cap; 0 fails
-// the group with [ErrInvalid]. A lower limit does not affect members that have passed the earlier one.
+// the group with [ErrInvalid]. Lowering the limit does not stop members that are running or already queued.
 func (g *Group) SetLimit(n int) {
 	if n == 0 {
 		g.gate.Abort(invalid("Group limit is 0, want 1 or more, or negative for none"))

@@ -37,10 +37,17 @@ func Example_pipelineOfTwoStages() {
 	// Output: [PAGE A PAGE B PAGE C]
 }
 
-func poll(receive func(context.Context) (string, error)) stream.Source[string] {
+// poll ends without an error when stop ends, so that the pipeline finishes the messages that it has.
+func poll(stop context.Context, receive func(context.Context) (string, error)) stream.Source[string] {
 	return func(ctx context.Context, emit func(string) error) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(stop, cancel)()
 		for {
-			message, err := receive(ctx) // This returns when ctx ends.
+			message, err := receive(ctx) // This fails when ctx ends.
+			if err != nil && stop.Err() != nil {
+				return nil
+			}
 			if err != nil {
 				return err
 			}
@@ -63,13 +70,23 @@ func filter[T any](in stream.Source[T], keep func(T) bool) stream.Source[T] {
 }
 
 func Example_ownSourceAndStage() {
+	stop, interrupt := context.WithCancel(context.Background())
+	defer interrupt()
 	n := 0
-	messages := poll(func(context.Context) (string, error) { n++; return fmt.Sprint("message ", n), nil })
+	messages := poll(stop, func(ctx context.Context) (string, error) {
+		if n++; n <= 20 {
+			return fmt.Sprint("message ", n), nil
+		}
+		interrupt()
+		<-ctx.Done()
+		return "", ctx.Err()
+	})
 	for message, err := range filter(messages, func(m string) bool { return strings.HasSuffix(m, "7") }).All(context.Background()) {
 		fmt.Println(message, err)
-		break
 	}
-	// Output: message 7 <nil>
+	// Output:
+	// message 7 <nil>
+	// message 17 <nil>
 }
 
 func Example_memoryBudget() {
