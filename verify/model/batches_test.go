@@ -22,6 +22,7 @@ func (m *model) sendNext(c *call) []reply {
 			t.since, t.canceled = m.now, m.forbids(c.from)
 		}
 		c.sent++
+		m.tasks[id].offered = m.now
 		m.submit(id)
 	}}
 }

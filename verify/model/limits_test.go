@@ -82,7 +82,9 @@ func (m *model) hold(id int) {
 // pass lets in a task whose submitter waited at the limit. Only a member needs room in the pool too.
 func (m *model) pass(id int) {
 	t := &m.tasks[id]
-	t.justLetIn = t.justLetIn || t.phase == atLimit && m.actsForTask(t.from)
+	if t.phase == atLimit {
+		t.justLetIn, t.offered = t.justLetIn || m.actsForTask(t.from), m.now
+	}
 	switch {
 	case t.kind.hasKey():
 		m.hold(id)

@@ -338,6 +338,8 @@ func (m *model) wrapUp(id int, how outcome, cutShort ending) {
 	abrupt := how == panicked || how == exited
 	if abrupt {
 		m.totals.Panicked++
+	} else if how != ok {
+		m.totals.Failed++
 	}
 	// A job that only says that its context has ended has stopped in an orderly way.
 	if abrupt || t.kind.job() && how != ok && how != cutShort.err {

@@ -127,6 +127,7 @@ type task struct {
 	lastRun  bool    // it is a periodic job on which Cancel was called during a run
 
 	since, started time.Duration // since is when it was submitted, or falls due
+	offered        time.Duration // when its batch came to it, or it got past its Group or Keyed
 }
 
 func (t *task) waiting() bool { return t.phase == held || t.phase == beside || t.phase == queued }

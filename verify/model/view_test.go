@@ -59,11 +59,8 @@ func (m *model) view() view {
 	if m.workerSetup {
 		v.SetUp = m.workers() + m.standIns()
 	}
-	if m.hooks {
-		// It need not look past the tasks that came first.
-		v.OldestWait = m.longestWait(slices.Concat(m.arrivals[:min(len(m.arrivals), 1)], m.held[:min(len(m.held), 1)]))
-		v.leeway = m.longestWait(m.ids((*task).waiting)) - v.OldestWait
-	}
+	least, most := m.oldestWait()
+	v.OldestWait, v.leeway = least, most-least
 	for id := range m.tasks {
 		v.Tasks[id] = m.taskView(id)
 	}
@@ -73,11 +70,18 @@ func (m *model) view() view {
 	return v
 }
 
-func (m *model) longestWait(ids []int) (longest time.Duration) {
-	for _, id := range ids {
-		longest = max(longest, m.now-m.tasks[id].since)
+// oldestWait returns the bounds of OldestWait, which may leave out the time before a task was offered to the pool.
+func (m *model) oldestWait() (least, most time.Duration) {
+	waiting := m.ids((*task).waiting)
+	if len(waiting) == 0 {
+		return 0, 0
 	}
-	return longest
+	for _, id := range waiting {
+		t := &m.tasks[id]
+		least, most = max(least, m.now-max(t.since, t.offered)), max(most, m.now-t.since)
+	}
+	margin := func(age time.Duration) time.Duration { return max(20*time.Millisecond, age/20) }
+	return max(0, least-margin(least)), later(most, margin(most))
 }
 
 func (m *model) stats() executor.Stats {
