@@ -7,7 +7,7 @@ var overloadFaults = []fault{
 	{"limit/crowd-not-published", "ctl.go", library("TestLimitRisesForTaskThatArrivesAfterTheLastAlarm"),
 		" || p.autoSize && p.missesCrowdLocked() {", " {"},
 	{"limit/recalled-loan-is-no-crowd", "overload.go", library("TestLimitRisesForTaskThatWantsItsPlaceBack"),
-		"p.blocked.Len()+p.loans.recalled.Len() == 0", "p.blocked.Len() == 0"},
+		"!refusing && !p.wantsPlaceLocked()", "!refusing && p.blocked.Len()+p.onFreeWorker.Len() == 0"},
 	{"limit/free-worker-ignores-it", "worker.go", library("TestLowerLimitParksWorkersUntilTheirKeepAliveIsOver"),
 		"case p.mayStartLocked(freed):", "case p.mayStartLocked(freed * maxWorkers):"},
 	{"limit/caller-ignores-it", "call.go", library("TestCallWaitsForARestingPlace"),

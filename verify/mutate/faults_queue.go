@@ -35,7 +35,7 @@ var queueFaults = []fault{
 		"if record == nil && q.head.Load() == head {",
 		"if record == nil && q.head.Load() == head {\nif c != nil { return Entry[R]{} }"},
 	{"unwritten/taken-for-ready", "internal/fifo/fifo.go", queue("TestReadyMeansThatPollWouldFindAnEntry"),
-		"_, found := q.first()\n\treturn found", "return !q.Empty()"},
+		"_, _, found := q.Peek()\n\treturn found", "return !q.Empty()"},
 	{"unwritten/head-passes-it", "internal/fifo/fifo.go", queue("TestPollPassesOverACellThatIsNotYetWritten"),
 		"if at == position(head) {", "if true {"},
 	{"unwritten/search-follows-the-tail", "internal/fifo/fifo.go", linearize("TestAmongUnwrittenCells"),
