@@ -137,7 +137,7 @@ func (c *config) reportAs(taskName string, err error) {
 		attrs = append(attrs, slog.String("task", taskName))
 	}
 	var panicked *PanicError
-	catcher.Protect(new(error), func() { errors.As(err, &panicked) }) // A user's Unwrap may panic.
+	catcher.Protect(new(error), func() { panicked, _ = errors.AsType[*PanicError](err) }) // A user's Unwrap may panic.
 	if panicked != nil {
 		attrs = append(attrs, slog.String("stack", string(panicked.Stack)))
 	}

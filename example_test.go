@@ -327,8 +327,7 @@ func ExamplePolicy() {
 
 func ExampleWithErrorHandler() {
 	pool, err := executor.NewSingle(executor.WithErrorHandler(func(err error) {
-		var panicErr *executor.PanicError
-		if errors.As(err, &panicErr) {
+		if panicErr, ok := errors.AsType[*executor.PanicError](err); ok {
 			fmt.Println("recovered:", panicErr.Value)
 		}
 	}))

@@ -64,7 +64,7 @@ func newPool(from preset, opts []Option) (*Pool, error) {
 	if err := checkSizes(from.core, from.max); err != nil {
 		return nil, err
 	}
-	p := &Pool{config: config{single: from.single, firstKeepAlive: defaultKeepAlive}}
+	p := &Pool{single: from.single, firstKeepAlive: defaultKeepAlive}
 	for i, opt := range opts {
 		if opt == nil {
 			return nil, invalid("option %d is nil, want the result of a With function", i)

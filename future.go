@@ -38,7 +38,7 @@ type futureTask[T any] struct {
 }
 
 func newFutureTask[T any](fn func(context.Context) (T, error)) futureTask[T] {
-	return futureTask[T]{promise: promise[T]{fn: fn}}
+	return futureTask[T]{fn: fn}
 }
 
 // Submit is [Pool.ExecuteContext] for a function with a result. If it returns an error, fn never runs
@@ -48,7 +48,7 @@ func Submit[T any](ctx context.Context, p *Pool, fn func(context.Context) (T, er
 		return nil, err
 	}
 	f := new(Future[T])
-	if err := p.submit(newTask(ctx, p, task.Plain, fn, newFutureTask(fn), opts).settling(f)); err != nil {
+	if err := p.submit(p.newTask(ctx, task.Plain, fn, newFutureTask(fn), opts).settling(f)); err != nil {
 		return nil, err
 	}
 	return f, nil
@@ -157,7 +157,7 @@ func Call[T any](ctx context.Context, p *Pool, fn func(context.Context) (T, erro
 	var value T
 	err := p.check(ctx, fn != nil, opts...)
 	if err == nil {
-		t := newTask(ctx, p, task.Subtask, fn, callTask[T]{fn: fn}, opts)
+		t := p.newTask(ctx, task.Subtask, fn, callTask[T]{fn: fn}, opts)
 		reason := p.call(&t.Task)
 		value, err, t.value, t.err = t.value, t.err, value, nil // Somebody may keep the task's context.
 		if reason != nil && is(err, context.Canceled) {         // The caller's Timeout reaches fn as a cancellation.
@@ -204,7 +204,7 @@ func InvokeAll[T any](ctx context.Context, p *Pool, fns ...func(context.Context)
 	futures, tasks := make([]*Future[T], len(fns)), make([]*task.Task, len(fns))
 	for i, fn := range fns {
 		futures[i] = new(Future[T])
-		tasks[i] = newTask(ctx, p, task.Subtask, fn, newFutureTask(fn), nil).settling(futures[i])
+		tasks[i] = p.newTask(ctx, task.Subtask, fn, newFutureTask(fn), nil).settling(futures[i])
 	}
 	return futures, invoke(ctx, p, tasks)
 }
@@ -222,7 +222,7 @@ func InvokeAny[T any](ctx context.Context, p *Pool, fns ...func(context.Context)
 	}
 	r, futures := &race[T]{tasks: make([]*task.Task, len(fns))}, make([]Future[T], len(fns))
 	for i, fn := range fns {
-		r.tasks[i] = newTask(ctx, p, task.Subtask, fn, racer[T]{newFutureTask(fn), r}, nil).settling(&futures[i])
+		r.tasks[i] = p.newTask(ctx, task.Subtask, fn, racer[T]{newFutureTask(fn), r}, nil).settling(&futures[i])
 	}
 	err := invoke(ctx, p, r.tasks)
 	if winner := r.winner.Load(); winner != nil {

@@ -82,7 +82,7 @@ func (g *Group) newMember(ctx context.Context, fn func(context.Context) error, o
 		g.gate.Abort(err)
 		return nil
 	}
-	return newTask(ctx, g.pool, task.Subtask, fn, member{fn: fn}, opts)
+	return g.pool.newTask(ctx, task.Subtask, fn, member{fn: fn}, opts)
 }
 
 func (g *Group) add(m *member) {
@@ -170,7 +170,7 @@ type loop struct {
 }
 
 func (l *loop) Recruit(ctx context.Context) *task.Task {
-	r := newTask(ctx, l.group.pool, task.Subtask, l.fn, runner{member{fn: l.Run}}, nil)
+	r := l.group.pool.newTask(ctx, task.Subtask, l.fn, runner{member{fn: l.Run}}, nil)
 	l.group.add(&r.member)
 	return &r.Task
 }

@@ -53,7 +53,7 @@ func (k *Keyed[K]) ExecuteContext(ctx context.Context, key K, fn func(context.Co
 	if err := k.check(ctx, key, fn != nil, opts); err != nil {
 		return err
 	}
-	return k.gate.Submit(&newTask(ctx, k.pool, task.Plain, fn, keyedTask[K]{fn: fn}, opts).Ticket, key)
+	return k.gate.Submit(&k.pool.newTask(ctx, task.Plain, fn, keyedTask[K]{fn: fn}, opts).Ticket, key)
 }
 
 // SubmitKeyed is [Keyed.ExecuteContext] for a function with a result. If it returns an error, fn never runs and there
@@ -66,7 +66,7 @@ func SubmitKeyed[K comparable, T any](ctx context.Context, k *Keyed[K], key K, f
 		return nil, err
 	}
 	f := new(Future[T])
-	t := newTask(ctx, k.pool, task.Plain, fn, keyedFutureTask[K, T]{promise: promise[T]{fn: fn}}, opts)
+	t := k.pool.newTask(ctx, task.Plain, fn, keyedFutureTask[K, T]{fn: fn}, opts)
 	t.bind(&t.Task, f)
 	if err := k.gate.Submit(&t.Ticket, key); err != nil {
 		return nil, err

@@ -50,7 +50,7 @@ func newWindow[In, Out any](p *Pool, fn func(context.Context, In) (Out, error), 
 	return &window.Window[In, Out]{
 		Pool: (*host)(p), Func: fn,
 		NewTask: func(ctx context.Context) *window.Step[In, Out] {
-			return newTask(ctx, p, task.Subtask, fn, window.Step[In, Out]{}, opts)
+			return p.newTask(ctx, task.Subtask, fn, window.Step[In, Out]{}, opts)
 		},
 	}
 }

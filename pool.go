@@ -76,7 +76,7 @@ func (p *Pool) Execute(fn func(), opts ...TaskOption) error {
 		// A cell of the first-in, first-out queue has no room for a priority, and no queue has any for the rest.
 		order := orderOf(opts)
 		if it.Priority = order.Priority; !p.bare || it.Priority != 0 && p.backlog.HasFastPath() || order.Terms != nil {
-			return p.submit(&newTask(context.Background(), p, task.Plain, fn, funcTask{fn: fn}, opts).Task)
+			return p.submit(&p.newTask(context.Background(), task.Plain, fn, funcTask{fn: fn}, opts).Task)
 		}
 	}
 	err := p.execute(it, task.AskPolicy)
@@ -96,7 +96,7 @@ func (p *Pool) ExecuteContext(ctx context.Context, fn func(context.Context), opt
 	if err := p.check(ctx, fn != nil, opts...); err != nil {
 		return err
 	}
-	return p.submit(&newTask(ctx, p, task.Plain, fn, contextTask{fn: fn}, opts).Task)
+	return p.submit(&p.newTask(ctx, task.Plain, fn, contextTask{fn: fn}, opts).Task)
 }
 
 // execute is the one way into the pool. It returns nil if it has accepted the item.
@@ -286,7 +286,7 @@ func (p *Pool) taskOf(it item) *task.Task {
 	if it.Priority != 0 {
 		opts = []TaskOption{Priority(it.Priority)}
 	}
-	return &newTask(context.Background(), p, task.Plain, it.Func, funcTask{fn: it.Func}, opts).Task
+	return &p.newTask(context.Background(), task.Plain, it.Func, funcTask{fn: it.Func}, opts).Task
 }
 
 func (t *funcTask) Call(context.Context) error { t.fn(); return nil }

@@ -64,7 +64,7 @@ func DiscardOldest(p *Pool, t Task) error { return dispose(p, t, displace) }
 // so that it cannot deadlock. Beyond 10,000 such calls within one another, the new task is accepted
 // over the queue's capacity instead.
 func Block(p *Pool, t Task) error {
-	return dispose(p, t, func(p *Pool, t *task.Task) error { return p.waitForRoom(blockedItem{item: item{Task: t}}, nil) })
+	return dispose(p, t, func(p *Pool, t *task.Task) error { return p.waitForRoom(blockedItem{Task: t}, nil) })
 }
 
 func isBlock(policy Policy) bool {

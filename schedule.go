@@ -54,7 +54,7 @@ func SubmitAfter[T any](ctx context.Context, s *ScheduledPool, delay time.Durati
 		return nil, err
 	}
 	f := new(Future[T])
-	if err := (*host)(s.Pool).SubmitAfter(newTask(ctx, s.Pool, task.Delayed, fn, newFutureTask(fn), opts).settling(f), delay); err != nil {
+	if err := (*host)(s.Pool).SubmitAfter(s.Pool.newTask(ctx, task.Delayed, fn, newFutureTask(fn), opts).settling(f), delay); err != nil {
 		return nil, err
 	}
 	return f, nil
@@ -67,7 +67,7 @@ func (s *ScheduledPool) Schedule(ctx context.Context, delay time.Duration, fn fu
 		return nil, err
 	}
 	j := new(Job)
-	if err := (*host)(s.Pool).SubmitAfter(newTask(ctx, s.Pool, task.Delayed, fn, oneShot{fn: fn}, opts).settling(&j.once), delay); err != nil {
+	if err := (*host)(s.Pool).SubmitAfter(s.Pool.newTask(ctx, task.Delayed, fn, oneShot{fn: fn}, opts).settling(&j.once), delay); err != nil {
 		return nil, err
 	}
 	return j, nil
@@ -272,7 +272,7 @@ func (s *series) submitAfter(plan *plan, last *jobRun) (err error) {
 	if catcher.Protect(&crash, func() { next, err = plan.next(last) }); next.none {
 		return err
 	}
-	run := newTask(plan.ctx, plan.pool, task.Periodic, plan.fn, jobRun{plan: plan, series: s}, plan.opts)
+	run := plan.pool.newTask(plan.ctx, task.Periodic, plan.fn, jobRun{plan: plan, series: s}, plan.opts)
 	if follower := next.wallClock; follower != nil {
 		run.EditOrder().Postpone = func() time.Duration {
 			wait, setBack := follower.Wait()

@@ -33,7 +33,7 @@ func (p *Pool) check(ctx context.Context, hasFunc bool, opts ...TaskOption) erro
 }
 
 // newTask returns a copy of body, as a task that is about to be submitted to p with ctx. It is named for the user's fn.
-func newTask[B any, P task.BodyPointer[B], F any](ctx context.Context, p *Pool, kind task.Kind, fn F, body B, opts []TaskOption) P {
+func (p *Pool) newTask[B any, P task.BodyPointer[B], F any](ctx context.Context, kind task.Kind, fn F, body B, opts []TaskOption) P {
 	if !p.ordered && len(opts) == 0 && kind < task.Delayed {
 		return task.New[B, P](ctx, &p.tasks, kind, task.CodeOf(fn), body, nil)
 	}

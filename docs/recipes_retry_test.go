@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
+	"github.com/cenkalti/backoff/v7"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -20,12 +20,10 @@ import (
 // withBackOff makes up to maxAttempts attempts at a task. Any number of tasks may share the option.
 func withBackOff(maxAttempts int) executor.TaskOption {
 	return executor.Retry(func(attempt int, err error) (pause time.Duration, again bool) {
-		var permanent *backoff.PermanentError
-		if attempt >= maxAttempts || errors.As(err, &permanent) {
+		if attempt >= maxAttempts || errors.Is(err, backoff.ErrPermanent) {
 			return 0, false
 		}
-		var retryAfter *backoff.RetryAfterError
-		if errors.As(err, &retryAfter) {
+		if retryAfter, ok := errors.AsType[*backoff.RetryAfterError](err); ok {
 			return retryAfter.Duration, true
 		}
 		// A BackOff has state and no lock, so each call makes its own and advances it to this attempt.
@@ -97,7 +95,7 @@ func TestBackOffObeysTheTasksError(t *testing.T) {
 		took     time.Duration
 	}{
 		"permanent":   {backoff.Permanent(errBusy), 1, 0},
-		"retry after": {fmt.Errorf("%w: %w", errBusy, backoff.RetryAfter(30)), 3, time.Minute},
+		"retry after": {backoff.RetryAfter(30*time.Second, errBusy), 3, time.Minute},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -73,11 +73,11 @@ func (d *dependency) assertFollows(t *testing.T, p *executor.Pool, knee int32) {
 	t.Helper()
 	const seconds = 100
 	d.knee.Store(knee)
-	advance(200 * time.Second)
+	synctest.Sleep(200 * time.Second)
 	d.served.Store(0)
 	limits := 0
 	for range seconds {
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		limits += p.Stats().Limit
 	}
 	assert.Greater(t, float64(d.served.Load())/seconds, 0.7*float64(knee)*(1-d.errorRate), "successes a second, with the knee at %d", knee)
@@ -103,7 +103,7 @@ func TestAutoSizeDoesNotDriftInLastingOverload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, d := newAdaptive(t), &dependency{power: 1}
 		d.press(t, p, 16)
-		advance(30 * time.Minute)
+		synctest.Sleep(30 * time.Minute)
 		d.assertFollows(t, p, 16)
 	})
 }
@@ -132,10 +132,10 @@ func TestLimitStartsAtTheCoreSizeAndGrowsOnlyWhileTasksWait(t *testing.T) {
 			for range 3 {
 				keepBusy(t, p, time.Second)
 			}
-			advance(time.Second)
+			synctest.Sleep(time.Second)
 		}
 		occupy(t, p, 3)
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assert.Equal(t, 3, p.Stats().Limit)
 	})
 }
@@ -157,9 +157,9 @@ func TestTasksThatWaitForEachOtherGetGoingWithinAMinute(t *testing.T) {
 				for range 100 {
 					executeInBackground(p, g.wait)
 				}
-				advance(time.Second)
+				synctest.Sleep(time.Second)
 				assert.Less(t, g.arrived.Load(), int32(50), "the limit grows slowly")
-				advance(59 * time.Second)
+				synctest.Sleep(59 * time.Second)
 				assert.EqualValues(t, 100, g.arrived.Load())
 			})
 		})
@@ -175,7 +175,7 @@ func TestResizeMovesTheBoundsOfTheLimit(t *testing.T) {
 			for second := range 40 {
 				limit := p.Stats().Limit
 				require.True(t, bounds[0] <= limit && limit <= bounds[1], "the limit is %d, with bounds %v", limit, bounds)
-				if advance(time.Second); second > 20 {
+				if synctest.Sleep(time.Second); second > 20 {
 					require.LessOrEqual(t, int(d.inside.Load()), bounds[1])
 				}
 			}
@@ -197,7 +197,7 @@ func TestLowerLimitParksWorkersUntilTheirKeepAliveIsOver(t *testing.T) {
 		conns, d := new(connector), &dependency{power: 2}
 		p := newPool(t, 1, 30, executor.WithAutoSize(), conns.option(t), executor.WithKeepAlive(time.Hour))
 		d.press(t, p, 30)
-		advance(100 * time.Second)
+		synctest.Sleep(100 * time.Second)
 		require.Equal(t, 30, p.Stats().Workers)
 
 		d.assertFollows(t, p, 4)
@@ -208,7 +208,7 @@ func TestLowerLimitParksWorkersUntilTheirKeepAliveIsOver(t *testing.T) {
 
 		d.assertFollows(t, p, 4)
 		require.NoError(t, p.SetKeepAlive(time.Minute))
-		advance(2 * time.Minute)
+		synctest.Sleep(2 * time.Minute)
 		assert.Greater(t, len(conns.closed.all()), 15, "they retire though tasks are waiting")
 	})
 }

@@ -51,9 +51,9 @@ func TestCalendarJobFollowsTheWallClock(t *testing.T) {
 	} {
 		bubble(t, name, func(t *testing.T) {
 			clock, _, runs := runsByWallClock(t, dailyAtNine)
-			advance(tc.at)
+			synctest.Sleep(tc.at)
 			clock.jump(tc.jump)
-			advance(36*time.Hour - tc.at)
+			synctest.Sleep(36*time.Hour - tc.at)
 			assertOnTime(t, runs, tc.want...)
 		})
 	}
@@ -63,13 +63,13 @@ func TestCalendarJobResumesSoonAfterAFastClockIsCorrected(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		logged := captureDefaultLog(t)
 		clock, j, runs := runsByWallClock(t, onTheMinute)
-		advance(70 * time.Second)
+		synctest.Sleep(70 * time.Second)
 		clock.jump(2 * time.Hour)
-		advance(90 * time.Second)
+		synctest.Sleep(90 * time.Second)
 		clock.jump(-2 * time.Hour)
 		assertOnTime(t, runs, time.Minute, 2*time.Hour+time.Minute, 2*time.Hour+2*time.Minute)
 
-		advance(3 * time.Minute)
+		synctest.Sleep(3 * time.Minute)
 		assertOnTime(t, runs, time.Minute, 2*time.Hour+time.Minute, 2*time.Hour+2*time.Minute, 4*time.Minute, 5*time.Minute)
 		assert.NoError(t, j.job.Err())
 		assert.Equal(t, 1, requireBalanced(t, j.pool).Delayed)
@@ -84,7 +84,7 @@ func TestCalendarJobEndsAsItsClockIsSetBack(t *testing.T) {
 			clock.jump(-time.Hour)
 			time.Sleep(30 * time.Second) // The job notices at this very moment.
 			tc.end(t, j)
-			advance(promptly)
+			synctest.Sleep(promptly)
 			assert.ErrorIs(t, endedErr(t, j.job), tc.want)
 			assert.Empty(t, runs.all())
 			assert.Zero(t, requireBalanced(t, j.pool).Delayed)
@@ -99,7 +99,7 @@ func TestOtherJobsIgnoreTheWallClock(t *testing.T) {
 		startRepeating(t, repeat, fn)
 		for _, jump := range []time.Duration{time.Hour, -2 * time.Hour} {
 			clock.jump(jump)
-			advance(time.Minute)
+			synctest.Sleep(time.Minute)
 		}
 		assert.Equal(t, []int{60, 120}, starts.all())
 	})
@@ -127,11 +127,11 @@ func TestCalendarJobEndsAtTheZeroTime(t *testing.T) {
 func TestCalendarJobNeverRunsTwiceForOneTime(t *testing.T) {
 	bubble(t, "a calendar that answers the time it is asked about", func(t *testing.T) {
 		inclusive := calendarFunc(func(after time.Time) time.Time { return onTheMinute(after.Add(-time.Nanosecond)) })
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		fn, starts := timedRuns()
 		_, err := newScheduler(t, 1).ScheduleOn(t.Context(), inclusive, fn)
 		require.NoError(t, err)
-		advance(3 * time.Minute)
+		synctest.Sleep(3 * time.Minute)
 		assert.Equal(t, []int{59, 119, 179}, starts.all())
 	})
 	bubble(t, "a calendar that is stuck", func(t *testing.T) {
@@ -177,9 +177,9 @@ func TestPeriodicJobEndsWhileItsCalendarIsAsked(t *testing.T) {
 				}), fn)
 			}, fn)
 			self <- j
-			advance(time.Minute)
+			synctest.Sleep(time.Minute)
 			assert.ErrorIs(t, endedErr(t, j.job), tc.want)
-			advance(time.Hour)
+			synctest.Sleep(time.Hour)
 			assert.Equal(t, []int{60}, starts.all())
 			assert.Zero(t, requireBalanced(t, j.pool).Delayed)
 		})

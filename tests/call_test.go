@@ -162,7 +162,7 @@ func TestCallWaitsForAFunctionThatAPolicyHasDetached(t *testing.T) {
 		result := callInBackground(endingAfter(t, time.Second), p, acting(func() { runs++ }))
 		assertBlocked(t, result)
 		if !runFirst {
-			advance(time.Second)
+			synctest.Sleep(time.Second)
 		}
 		(<-detached)()
 		if err := returned(t, result); runFirst {
@@ -287,7 +287,7 @@ func TestOccasionalCallsKeepOneWorkerAlive(t *testing.T) {
 		p := grownPool(t, 0, 8, executor.WithKeepAlive(10*time.Second))
 		for range 25 {
 			require.NoError(t, errorOf(executor.Call(t.Context(), p, returning(0))))
-			advance(time.Second)
+			synctest.Sleep(time.Second)
 			runtime.GC()
 			runtime.GC() // Two collections make the next call look for a place afresh.
 		}
@@ -328,7 +328,7 @@ func TestCallEndsWhenAnotherPoolStopsItsCaller(t *testing.T) {
 		ctx, _ := runningTask(t.Context(), t, outer)
 		result := callInBackground(ctx, inner, windingDown(0))
 		outer.ShutdownNow()
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		assert.ErrorIs(t, returned(t, result), context.Canceled)
 	})
 }

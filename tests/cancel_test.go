@@ -138,7 +138,7 @@ func TestCancellingATaskSparesWhatItSubmittedWithoutCancel(t *testing.T) {
 			var ended journal[error]
 			child := leaving(t, start, wrappers["own context"], other, recording(&ended, windingDown(0)))
 			cancel(t, s, leaving(t, start, wrappers["WithoutCancel"], other, child))
-			advance(time.Hour)
+			synctest.Sleep(time.Hour)
 			assert.Equal(t, 2, other.Stats().Active)
 			assert.Empty(t, ended.all())
 		})
@@ -251,7 +251,7 @@ func TestReturnedDescendantOfACancelledTaskCannotSubmit(t *testing.T) {
 			ancestor.Cancel()
 			for _, when := range []string{"while the ancestor winds down", "after it has returned"} {
 				assert.Equal(t, context.Canceled, start(wrap(t, stale), s, acting(mustNotRun(t))), when)
-				advance(time.Minute)
+				synctest.Sleep(time.Minute)
 			}
 			assert.EqualValues(t, 3, requireBalanced(t, s.Pool).Accepted)
 		})
@@ -265,7 +265,7 @@ func TestCancellingATaskEndsTheJobThatItScheduledBetweenRuns(t *testing.T) {
 		fn, starts := timedRuns()
 		job, err := repeat(ctx, s, fn)
 		require.NoError(t, err)
-		advance(150 * time.Second)
+		synctest.Sleep(150 * time.Second)
 		scheduler.Cancel()
 		synctest.Wait()
 		assert.Equal(t, context.Canceled, endedErr(t, job))
@@ -293,7 +293,7 @@ func TestJobCancelSparesTheWorkOfEarlierRuns(t *testing.T) {
 				return nil
 			})
 			children := []context.Context{<-left, <-left, <-left}
-			advance(tc.after)
+			synctest.Sleep(tc.after)
 			require.True(t, j.job.Cancel())
 			<-j.job.Done()
 			for i, child := range children {
@@ -313,9 +313,9 @@ func TestShutdownNowLeavesWorkOnAnotherPoolAlone(t *testing.T) {
 				assert.NoError(t, start(wrap(t, ctx), other, child))
 				return leaving(t, start, wrap, other, child)(ctx)
 			}))
-			advance(time.Minute)
+			synctest.Sleep(time.Minute)
 			p.ShutdownNow()
-			advance(2 * time.Hour)
+			synctest.Sleep(2 * time.Hour)
 			assert.ErrorIs(t, settledErr(t, parent), executor.ErrStopped)
 			assert.Equal(t, []error{nil, nil}, ended.all())
 		})
@@ -336,7 +336,7 @@ func TestShutdownNowLeavesAloneWhatATaskRunByAWaitHasOnAnotherPool(t *testing.T)
 			}))
 			child := <-left
 			s.ShutdownNow()
-			advance(time.Minute)
+			synctest.Sleep(time.Minute)
 			assert.NoError(t, child.Err())
 		})
 	})
@@ -360,7 +360,7 @@ func TestReturnCancelsNothingThatAnotherGoroutinesWaitIsRunning(t *testing.T) {
 						time.Sleep(time.Minute)
 						assert.EqualValues(t, 1, release.arrived.Load(), "the wait is running the child")
 					})
-					advance(time.Hour)
+					synctest.Sleep(time.Hour)
 					release.open()
 					assert.ErrorIs(t, <-result, context.Canceled, "the wait's own context has ended")
 					synctest.Wait()

@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -85,7 +86,7 @@ func TestContextEndsWhileComposedTaskWaits(t *testing.T) {
 		busy, elapsed := occupy(t, s.Pool, 1), startClock()
 		assert.ErrorIs(t, c.run(endingAfter(t, time.Second), s, acting(mustNotRun(t))), context.DeadlineExceeded)
 		assert.Equal(t, time.Second, elapsed())
-		advance(0)
+		synctest.Sleep(0)
 		assert.Zero(t, s.Stats().Queued, "its place is free while the worker is still busy")
 		assert.Len(t, seen.dropped.all(), 1)
 		busy.open()
@@ -120,9 +121,9 @@ func TestShutdownLetsComposedTaskRun(t *testing.T) {
 		s := newScheduler(t, 1)
 		busy := occupy(t, s.Pool, 1)
 		result := c.start(t.Context(), s, context.Context.Err)
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		beginShutdown(s.Pool)
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		assert.Empty(t, result)
 		busy.open()
 		require.NoError(t, s.Close())
@@ -136,7 +137,7 @@ func TestShutdownNowHandsBackComposedTask(t *testing.T) {
 		s, seen := watchedScheduler(t)
 		busy, runs := occupy(t, s.Pool, 1), 0
 		result := c.start(t.Context(), s, acting(func() { runs++ }))
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		left := s.ShutdownNow()
 		assert.ErrorIs(t, <-result, executor.ErrStopped)
 		assertReported(t, errorsIn(&seen.dropped), executor.ErrStopped)
@@ -161,7 +162,7 @@ func TestShutdownNowInterruptsComposedTask(t *testing.T) {
 	eachComposer(t, allComposers, func(t *testing.T, c composer) {
 		s, elapsed := newScheduler(t, 1, ignoreErrors()), startClock()
 		result := c.start(t.Context(), s, windingDown(time.Second))
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		assert.Empty(t, s.ShutdownNow())
 		assert.ErrorIs(t, <-result, executor.ErrStopped)
 		assert.Equal(t, 2*time.Second, elapsed())
@@ -176,7 +177,7 @@ func TestComposersWaitForRoomWhateverThePolicy(t *testing.T) {
 				busy := occupy(t, s.Pool, 2)
 				var ran journal[int]
 				result := c.start(t.Context(), s, acting(ran.adding(1)), acting(ran.adding(2)), acting(ran.adding(3)))
-				advance(time.Hour)
+				synctest.Sleep(time.Hour)
 				assert.Empty(t, result)
 				assert.Empty(t, ran.all())
 
@@ -207,7 +208,7 @@ func TestComposersStopWaitingForRoom(t *testing.T) {
 				ctx, cancel := context.WithCancel(t.Context())
 				defer cancel()
 				result := c.start(ctx, s, acting(mustNotRun(t)), acting(mustNotRun(t)))
-				advance(time.Second)
+				synctest.Sleep(time.Second)
 				assert.Equal(t, 1, s.Stats().Blocked)
 
 				tc.end(s.Pool, cancel)
@@ -225,7 +226,7 @@ func TestDiscardOldestIsAnErrorToComposers(t *testing.T) {
 		s, seen := watchedScheduler(t, withBound(1), executor.WithPolicy(executor.DiscardOldest))
 		busy := occupy(t, s.Pool, 1)
 		result := c.start(t.Context(), s, acting(mustNotRun(t)))
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		require.NoError(t, s.Execute(noop))
 		assert.ErrorIs(t, <-result, executor.ErrDiscarded)
 		assertReported(t, errorsIn(&seen.dropped), executor.ErrDiscarded)

@@ -124,7 +124,7 @@ func TestTaskContextEndsWhenTheTaskReturns(t *testing.T) {
 				}
 				return nil
 			}))
-			advance(time.Minute)
+			synctest.Sleep(time.Minute)
 			assert.Equal(t, watched, told.Load())
 			require.NotEmpty(t, contexts.all())
 			for _, ctx := range contexts.all() {
@@ -142,7 +142,7 @@ func TestShutdownDoesNotEndATasksContext(t *testing.T) {
 		p := newFixed(t, 1)
 		taskCtx, _ := runningTask(t.Context(), t, p)
 		beginShutdown(p)
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assert.NoError(t, taskCtx.Err())
 	})
 }
@@ -173,7 +173,7 @@ func TestChildOutlivesItsParentAndStopsWithTheRoot(t *testing.T) {
 					})
 					waiting, _ = executor.Submit(wrap(t, ctx), children, calling(mustNotRun(t)))
 				}))
-				advance(time.Hour)
+				synctest.Sleep(time.Hour)
 				assert.False(t, isClosed(running.Done()))
 				assert.False(t, isClosed(waiting.Done()))
 
@@ -224,7 +224,7 @@ func TestContextOfAReturnedTaskStillSubmits(t *testing.T) {
 		require.NoError(t, err)
 		assert.True(t, valueOf(t, f))
 
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		_, err = executor.Submit(stale, p, calling(mustNotRun(t)))
 		assert.Equal(t, context.DeadlineExceeded, err, "the root has ended since")
 	})
@@ -261,7 +261,7 @@ func TestChildFollowsAContextThatItsParentDerived(t *testing.T) {
 		defer cancel()
 		child, err := executor.Submit(timed, p, yielding(0, windingDown(0)))
 		require.NoError(t, err)
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		assert.Equal(t, context.DeadlineExceeded, settledErr(t, child))
 	})
 	bubble(t, "WithoutCancel outlives the root", func(t *testing.T) {

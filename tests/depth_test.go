@@ -102,7 +102,7 @@ func TestDeepWaitsUnwind(t *testing.T) {
 				})))
 				synctest.Wait()
 				tc.end(s.Pool, root)
-				advance(time.Second)
+				synctest.Sleep(time.Second)
 				assertReported(t, &leaf, tc.want)
 				assert.Error(t, settledErr(t, root))
 				assert.EqualValues(t, 1501, requireBalanced(t, s.Pool).Completed)

@@ -127,10 +127,10 @@ func TestIdleTenantBanksNothing(t *testing.T) {
 		}
 		send("i", 1)
 		send("b", 200)
-		advance(100 * time.Second)
+		synctest.Sleep(100 * time.Second)
 		before := len(started.all())
 		send("i", 20)
-		advance(20 * time.Second)
+		synctest.Sleep(20 * time.Second)
 		assert.InDelta(t, 10, strings.Count(strings.Join(started.all()[before:], ""), "i"), 2)
 	})
 }
@@ -176,7 +176,7 @@ func TestQuietTenantGetsInWhateverThePolicyDoesWithAFlood(t *testing.T) {
 		assert.Equal(t, 4+1, p.Stats().Queued)
 		flood()
 		g.open()
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		assert.NoError(t, returned(t, quiet))
 		requireBalanced(t, p)
 	})
@@ -204,7 +204,7 @@ func TestQuietTenantIsServedPromptlyDuringAFlood(t *testing.T) {
 		go func() {
 			flood <- traffic{perSecond: 6 * 80, length: 10 * time.Second, patience: time.Second, base: asTenant("loud", 1)}.send(request)
 		}()
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		quiet := traffic{perSecond: 10, length: 8 * time.Second, patience: run * 22 / 10, base: asTenant("quiet", 1)}.send(request)
 		assert.GreaterOrEqual(t, quiet.served, 0.98*quiet.offered(), "%+v", quiet)
 		assert.Positive(t, (<-flood).refused)

@@ -105,7 +105,7 @@ func TestForLetsOtherTasksTakeTurns(t *testing.T) {
 		loop := inBackground(func() error {
 			return executor.For(t.Context(), p, 200_000, sleepingIf(func(i int) bool { return i/1000 == 50 }))
 		})
-		advance(10 * time.Second)
+		synctest.Sleep(10 * time.Second)
 		elapsed := startClock()
 		require.NoError(t, errorOf(executor.Call(t.Context(), p, returning(0))))
 		assert.LessOrEqual(t, elapsed(), 2*time.Second)
@@ -216,9 +216,9 @@ func TestForThatHasLostItsWorkersLeavesRoomInTheQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newFixed(t, 16)
 		loop := inBackground(func() error { return executor.For(t.Context(), p, 1000, eachIndex(lasting(time.Second, nil))) })
-		advance(time.Second / 2)
+		synctest.Sleep(time.Second / 2)
 		require.NoError(t, p.Resize(1, 1))
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		assert.Equal(t, 1, p.Stats().Queued)
 		assert.NoError(t, <-loop)
 	})

@@ -106,7 +106,7 @@ func TestIdleGovernedPoolHasNoTimer(t *testing.T) {
 		p := newPool(t, 1, 8, options(t, 100)...)
 		require.NoError(t, viaGroup.run(endingAfter(t, time.Hour), asScheduler(p), slices.Repeat([]action{lasting(time.Second, nil)}, 20)...))
 		limit := requireBalanced(t, p).Limit
-		advance(200 * 365 * 24 * time.Hour)
+		synctest.Sleep(200 * 365 * 24 * time.Hour)
 		assert.Equal(t, 1, p.Stats().Workers)
 		assert.LessOrEqual(t, p.Stats().Limit, limit)
 		valueOf(t, submit(t, p, calling(noop)))
@@ -117,12 +117,12 @@ func TestSubmitterThatGivesUpWaitingForRoomIsRejectedOnce(t *testing.T) {
 	each(t, only(governances, "FIFO", "fair", "FIFO+sizing", "FIFO+throttle"), func(t *testing.T, options governance) {
 		eachComposer(t, append(slices.Clone(submittingComposers), viaCall, viaGet), func(t *testing.T, c composer) {
 			for want, end := range map[error]func(*executor.Pool){
-				context.DeadlineExceeded: func(*executor.Pool) { advance(time.Minute) },
+				context.DeadlineExceeded: func(*executor.Pool) { synctest.Sleep(time.Minute) },
 				executor.ErrShutdown:     beginShutdown,
 			} {
 				p := newFixed(t, 1, append(options(t, 0), executor.WithPolicy(executor.Block))...)
 				occupy(t, p, 1)
-				advance(time.Second)
+				synctest.Sleep(time.Second)
 				result := c.start(endingAfter(t, time.Minute), asScheduler(p), acting(mustNotRun(t)))
 				assertBlocked(t, result)
 				end(p)

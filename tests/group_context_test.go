@@ -34,7 +34,7 @@ var groupFailures = map[string]groupFailure{
 	}, attemptError(3)},
 	"Timeout": {func(t *testing.T, _ *executor.Pool, g *executor.Group) {
 		g.Go(t.Context(), windingDown(0), executor.Timeout(time.Second))
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 	}, context.DeadlineExceeded},
 	"ended context": {func(t *testing.T, _ *executor.Pool, g *executor.Group) {
 		g.Go(endedContext(), acting(mustNotRun(t)))
@@ -74,7 +74,7 @@ func TestGroupContextEndsWhenWaitReturns(t *testing.T) {
 		g, ctx := executor.NewGroupContext(parent, newFixed(t, 2))
 		assert.Equal(t, 7, ctx.Value(requestKey))
 		g.Go(ctx, newScript(nil, succeed).run, retryEvery(time.Second))
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		require.NoError(t, ctx.Err(), "neither a failed attempt nor an empty group ends it")
 		assert.NoError(t, g.Wait(ctx))
 		assert.Equal(t, context.Canceled, context.Cause(ctx))

@@ -190,7 +190,7 @@ func TestGroupMembersBeyondTheLimit(t *testing.T) {
 	bubble(t, "show in OldestWait", func(t *testing.T) {
 		s, _ := watchedScheduler(t)
 		heldGroup(t, s.Pool, succeed, succeed)
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		assert.Equal(t, time.Minute, s.OldestWait())
 	})
 	bubble(t, "start when the limit is raised", func(t *testing.T) {

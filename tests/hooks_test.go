@@ -40,7 +40,7 @@ func TestHooksAreToldTheContextTimesAndError(t *testing.T) {
 	eachQueue(t, holdingKinds, func(t *testing.T, kind queueKind) {
 		var log hookLog
 		p := newPool(t, 1, 1, kind.option(4), log.option(), ignoreErrors())
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		ctx := context.WithValue(t.Context(), requestKey, "r1")
 		require.NoError(t, p.Execute(func() { time.Sleep(2 * time.Second) }))
 		_, err := executor.Submit(ctx, p, func(context.Context) (int, error) { time.Sleep(3 * time.Second); return 0, errBoom })
@@ -94,7 +94,7 @@ func TestDroppedIsCalledOnceForEachDiscardedOrCancelledTask(t *testing.T) {
 				ctx, cancel := context.WithCancelCause(context.WithValue(t.Context(), requestKey, "r1"))
 				f, err := executor.Submit(ctx, p, calling(mustNotRun(t)))
 				require.NoError(t, err)
-				advance(time.Second)
+				synctest.Sleep(time.Second)
 				tc.drop(scene{p, f, cancel})
 				synctest.Wait()
 				cancel(nil)

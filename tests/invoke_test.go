@@ -207,7 +207,7 @@ func TestAsCompletedServesSeveralLoopsAtOnce(t *testing.T) {
 			}()
 			synctest.Wait()
 		}
-		advance(2 * time.Second)
+		synctest.Sleep(2 * time.Second)
 		assert.Equal(t, []int{1, 2, 2}, counts.all())
 	})
 }

@@ -51,7 +51,7 @@ func TestSubmitKeyedTellsOfAHeldTaskThatIsSkipped(t *testing.T) {
 		k, next := executor.NewKeyed[string](s.Pool, 1), newScript(succeed)
 		submitKeyed(t, k, "a", lasting(time.Minute, nil))
 		result, interrupt := in.start(t, onKey(k, "a"), s, acting(mustNotRun(t)))
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		interrupt()
 		assert.ErrorIs(t, returned(t, result), context.Canceled)
 		submitKeyed(t, k, "a", next.run)
@@ -91,7 +91,7 @@ func TestKeyPassesOnWhenItsTaskIsInterrupted(t *testing.T) {
 				result, interrupt := in.start(t, onKey(k, "a"), s, tc.fn, retryEvery(time.Minute))
 				submitKeyed(t, k, "a", next.run)
 				submitKeyed(t, k, "a", next.run)
-				advance(90 * time.Second)
+				synctest.Sleep(90 * time.Second)
 				interrupt()
 				assert.Error(t, <-result)
 				requireBalanced(t, s.Pool)
@@ -128,7 +128,7 @@ func TestSubmitKeyedTellsOfADiscardAndTheHandlerDoesNot(t *testing.T) {
 		if synctest.Wait(); attempts > 0 {
 			keepBusy(t, s.Pool, time.Minute)
 		}
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		require.NoError(t, s.Execute(noop))
 		assert.ErrorIs(t, settledErr(t, dropped), executor.ErrDiscarded)
 		requireHooksAgree(t, s.Pool, seen)
@@ -333,7 +333,7 @@ func TestBusyPoolDoesNotKeepAKeyedThatWantedAFreeWorker(t *testing.T) {
 			return weak.Make(k)
 		}
 		first := use()
-		advance(promptly)
+		synctest.Sleep(promptly)
 		runtime.GC()
 		assert.Nil(t, first.Value())
 	})

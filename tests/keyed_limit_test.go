@@ -128,7 +128,7 @@ func jammedKeyed(t *testing.T, p *executor.Pool) (*executor.Keyed[string], *gate
 	t.Helper()
 	k, stuck := executor.NewKeyed[string](p, 3), newGate(t)
 	executeKeyed(t, k, "stuck", stuck.wait)
-	advance(time.Second)
+	synctest.Sleep(time.Second)
 	for range 3 {
 		executeKeyed(t, k, "stuck", noop)
 	}
@@ -171,7 +171,7 @@ func TestStuckKeyThatFillsAKeyedStopsNoOther(t *testing.T) {
 			for n := range 20 {
 				require.NoError(t, k.ExecuteContext(ctx, "idle", func(context.Context) { time.Sleep(time.Second); ran.add(n) }))
 			}
-			advance(time.Minute)
+			synctest.Sleep(time.Minute)
 			assert.Equal(t, span(0, 19), ran.all())
 			assert.Equal(t, []int{3, blocked}, []int{p.Stats().Queued, p.Stats().Blocked})
 
@@ -227,7 +227,7 @@ func TestFullKeyedAdmitsATaskOnceItWouldNotWait(t *testing.T) {
 		task := newScript(succeed)
 		ahead := executeKeyedInBackground(t.Context(), k, "stuck", succeed)
 		result := executeKeyedInBackground(t.Context(), k, "idle", task.run)
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		assertBlocked(t, result)
 		giveBack()
 		assert.NoError(t, returned(t, result))
@@ -281,9 +281,9 @@ func TestFullKeyedKeepsTheOrderOfBlockedSubmittersPastOneThatGivesUp(t *testing.
 				executeKeyedInBackground(t.Context(), k, "a", acting(ran.adding(n)))
 			}
 			keepBusy(t, p, 2*time.Minute)
-			advance(time.Minute)
+			synctest.Sleep(time.Minute)
 			earlier.Cancel()
-			advance(time.Minute)
+			synctest.Sleep(time.Minute)
 			assert.ErrorIs(t, returned(t, impatient), context.DeadlineExceeded)
 			assert.Equal(t, span(0, 3), ran.all())
 			assert.EqualValues(t, 1, p.Stats().Rejected)

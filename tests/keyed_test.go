@@ -169,7 +169,7 @@ func TestKeyedTasksOutlastAFullQueueWhateverThePolicy(t *testing.T) {
 			busy := occupy(t, p, 2)
 			var ran journal[string]
 			recordKeyed(t, executor.NewKeyed[byte](p, 3), &ran, "a1 a2 b1")
-			advance(time.Hour)
+			synctest.Sleep(time.Hour)
 			assert.Empty(t, ran.all())
 			busy.open()
 			assert.EqualValues(t, 5, requireBalanced(t, p).Completed)
@@ -207,7 +207,7 @@ func TestKeyedTaskWhoseContextEndsIsSkipped(t *testing.T) {
 			require.NoError(t, k.ExecuteContext(ctx, 'a', never))
 			recordKeyed(t, k, &ran, label)
 		}
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		assert.Equal(t, 2, s.Stats().Queued)
 		assert.Len(t, seen.dropped.all(), 3)
 		assertReported(t, &seen.handled, context.DeadlineExceeded)
@@ -228,7 +228,7 @@ func TestKeyedCancellationDoesNotLetATaskOvertake(t *testing.T) {
 		require.NoError(t, k.ExecuteContext(ctx, 'a', func(context.Context) { mustNotRun(t)() }))
 		var ran journal[string]
 		recordKeyed(t, k, &ran, "a1")
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assert.Empty(t, ran.all())
 		first.open()
 		requireBalanced(t, p)
@@ -335,7 +335,7 @@ func TestADroppedHookCanWaitForRoomBehindItsOwnKey(t *testing.T) {
 		synctest.Wait()
 
 		cancel()
-		advance(promptly)
+		synctest.Sleep(promptly)
 		close(release)
 		synctest.Wait()
 		require.NoError(t, <-blocked)
@@ -392,7 +392,7 @@ func TestKeyedMemoryFollowsTheUnfinishedTasksWhileAKeyIsStuck(t *testing.T) {
 			if busy.open(); tc.cancel {
 				cancel()
 			}
-			advance(promptly)
+			synctest.Sleep(promptly)
 			assert.Less(t, growth(), int64(2*flat))
 			s := p.Stats()
 			assert.Equal(t, []int{1, 0}, []int{s.Active, s.Queued}, "want only the stuck task left")

@@ -313,7 +313,7 @@ func TestProducingTaskDoesNotStarveTheQueue(t *testing.T) {
 				}
 			}))
 			for range 5 {
-				advance(time.Minute)
+				synctest.Sleep(time.Minute)
 				elapsed := startClock()
 				valueOf(t, submit(t, s.Pool, returning(0)))
 				assert.Less(t, elapsed(), 30*time.Second)
@@ -378,7 +378,7 @@ func TestWaitThatOutlivesItsTaskRunsNothing(t *testing.T) {
 			time.Sleep(time.Second)
 		})
 		busy := occupy(t, s.Pool, 1)
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assertBlocked(t, result)
 		busy.open()
 		assert.NoError(t, returned(t, result))
@@ -443,7 +443,7 @@ func TestWorkerStaysBusyWhileItsLoanIsOut(t *testing.T) {
 					return nil
 				}))
 				next := submit(t, s.Pool, returning(1))
-				advance(time.Minute)
+				synctest.Sleep(time.Minute)
 				require.EqualValues(t, 1, child.arrived.Load())
 				assert.False(t, isClosed(next.Done()), "two tasks ran at once on one worker")
 				child.open()

@@ -124,7 +124,7 @@ func TestWaitingTasksCanStillBeCancelledAfterShutdown(t *testing.T) {
 
 		cancel()
 		assert.True(t, byCall.Cancel())
-		advance(promptly)
+		synctest.Sleep(promptly)
 		assert.Equal(t, context.Canceled, settledErr(t, byContext))
 		g.open()
 		assert.NoError(t, returned(t, closed))

@@ -15,9 +15,9 @@ func TestCanceledTasksDoNotRaiseALimitForWhichNoneWaits(t *testing.T) {
 		p := newPool(t, 1, 1000, executor.WithAutoSize())
 		for range 1000 {
 			f := submit(t, p, yielding(0, untilCanceled))
-			advance(10 * time.Millisecond)
+			synctest.Sleep(10 * time.Millisecond)
 			f.Cancel()
-			advance(10 * time.Millisecond)
+			synctest.Sleep(10 * time.Millisecond)
 		}
 		assert.Equal(t, 1, p.Stats().Limit)
 	})

@@ -109,7 +109,7 @@ func TestMemoryFollowsTheTasksHeldNotTheCapacity(t *testing.T) {
 			require.NoError(t, p.ExecuteContext(t.Context(), func(context.Context) {}))
 		}
 		g.open()
-		advance(promptly)
+		synctest.Sleep(promptly)
 		assert.Less(t, growth(), int64(flat), "after a burst")
 	})
 }
@@ -288,7 +288,7 @@ func TestLongLivedJobKeepsNothingOfItsRuns(t *testing.T) {
 	eachBubble(t, repeaters, func(t *testing.T, repeat repeater) {
 		const runs = 10_000
 		j, growth := startRepeating(t, repeat, succeed), heapGrowth()
-		advance(runs * time.Minute)
+		synctest.Sleep(runs * time.Minute)
 		assert.EqualValues(t, runs, j.pool.Stats().Completed)
 		assert.Less(t, growth(), int64(flat))
 	})

@@ -187,10 +187,10 @@ func TestLimitRisesForTaskThatArrivesAfterTheLastAlarm(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newAdaptive(t)
 		occupy(t, p, 1)
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		ran := make(chan struct{})
 		require.NoError(t, p.Execute(func() { close(ran) }))
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		assert.True(t, isClosed(ran))
 	})
 }
@@ -199,7 +199,7 @@ func TestNewestOfTheShedSubmittersIsServedFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, ran := seasonedPool(t, executor.WithPolicy(executor.Block)), new(journal[int])
 		g := occupy(t, p, 1)
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		for n := range 3 {
 			viaGet.start(endingAfter(t, 30*time.Second), asScheduler(p), acting(ran.adding(n)))
 			synctest.Wait()

@@ -257,7 +257,7 @@ func TestPresets(t *testing.T) {
 			require.NoError(t, p.Execute(func() { ran.Add(1) }))
 		}
 		g.open()
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assert.EqualValues(t, 5000, ran.Load())
 		s := p.Stats()
 		assert.Equal(t, []int{3, 3, 3, 3}, []int{s.Core, s.Max, s.Workers, s.Largest})
@@ -266,13 +266,13 @@ func TestPresets(t *testing.T) {
 		p, err := executor.NewCached()
 		require.NoError(t, err)
 		occupy(t, stopAtEnd(t, p), 50).open()
-		advance(time.Minute - 1)
+		synctest.Sleep(time.Minute - 1)
 		s := p.Stats()
 		assert.Equal(t, []int{0, 1 << 20, 50}, []int{s.Core, s.Max, s.Idle})
 
 		occupy(t, p, 50).open()
 		assert.Equal(t, 50, p.Stats().Largest, "idle workers are reused")
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		assert.Zero(t, p.Stats().Workers)
 	})
 }

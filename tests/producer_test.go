@@ -76,7 +76,7 @@ func TestContextOfAHelpersOwnTaskHasNoPrivilegesOnceThatHasReturned(t *testing.T
 				})
 				synctest.Wait()
 				finished := flood(wrap(t, kept), t, add, b.limit)
-				advance(time.Minute)
+				synctest.Sleep(time.Minute)
 				assert.EqualValues(t, floodSize, finished.Load())
 			})
 		})

@@ -69,7 +69,7 @@ func TestTaskWhoseContextIsRecycledWhileItWaitsFails(t *testing.T) {
 		eachBubble(t, repeaters, func(t *testing.T, repeat repeater) {
 			job, err := repeat(recycle(t.Context(), time.Second, renew), newScheduler(t, 1), acting(mustNotRun(t)))
 			require.NoError(t, err)
-			advance(time.Second)
+			synctest.Sleep(time.Second)
 			assert.Equal(t, context.Canceled, endedErr(t, job))
 		})
 	})
@@ -79,7 +79,7 @@ func TestRunningTaskSeesItsRecycledContextEndForGood(t *testing.T) {
 	eachBubble(t, renewals, func(t *testing.T, renew bool) {
 		ctx, _ := runningTask(recycle(t.Context(), time.Minute, renew), t, newFixed(t, 1))
 		derived := within(ctx, t, time.Hour)
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		assert.Equal(t, context.Canceled, ctx.Err())
 		assert.Equal(t, context.Canceled, derived.Err())
 	})
@@ -133,7 +133,7 @@ func TestWaitWhoseContextIsRecycledWhileAnExtraWorkerSetsUpFails(t *testing.T) {
 		ctx, _ := runningTask(t.Context(), t, p)
 		assert.Equal(t, context.Canceled, waiters["Get"](ctx, p, succeed)(recycle(ctx, time.Minute, renew)))
 		assert.Equal(t, time.Minute, elapsed())
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 	})
 }
 
@@ -151,7 +151,7 @@ func TestTaskWhoseContextIsRecycledBeforeItIsWatchedFails(t *testing.T) {
 		busy := occupy(t, p, 1)
 		f, err := executor.Submit(recycle(t.Context(), time.Microsecond, true), p, calling(mustNotRun(t)))
 		require.NoError(t, err)
-		advance(time.Microsecond)
+		synctest.Sleep(time.Microsecond)
 		busy.open()
 		assert.Equal(t, context.Canceled, errorOf(f.Get(t.Context())))
 	})

@@ -194,7 +194,7 @@ func TestBlockWaitsForRoom(t *testing.T) {
 			submitter = goroutineID()
 			return p.Execute(func() { ranOn.add(goroutineID()) })
 		})
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assertBlocked(t, submitted)
 		before.Blocked = 1
 		assert.Equal(t, before, p.Stats())
@@ -310,7 +310,7 @@ func TestBlockedSubmitterThatGivesUpLeavesTheRoomToTheNext(t *testing.T) {
 
 			go cancel()
 			queued.Cancel()
-			advance(promptly)
+			synctest.Sleep(promptly)
 			require.NoError(t, returned(t, patient))
 		}
 	})

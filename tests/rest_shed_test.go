@@ -23,7 +23,7 @@ func TestPlaceThatHasRestedShedsNothing(t *testing.T) {
 	}
 	eachBubble(t, union(ways, only(starters, "ExecuteContext", "Keyed")), func(t *testing.T, start starter) {
 		p := collapsedPool(t, time.Second)
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assert.NoError(t, start(endingAfter(t, time.Second), asScheduler(p), succeed))
 		synctest.Wait()
 	})

@@ -11,7 +11,7 @@ import (
 func TestPlaceThatHasRestedIsNotTakenForAStall(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := collapsedPool(t, time.Second)
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		keepBusy(t, p, time.Second)
 		synctest.Wait()
 		assert.Equal(t, 1, p.Stats().Limit)

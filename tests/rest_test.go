@@ -19,10 +19,10 @@ func collapsedPool(t *testing.T, usual time.Duration, opts ...executor.Option) *
 	t.Helper()
 	p := newPool(t, 1, 8, append([]executor.Option{executor.WithAutoSize(), executor.WithShedding()}, opts...)...)
 	keepBusy(t, p, usual)
-	advance(usual)
+	synctest.Sleep(usual)
 	for range 5 {
 		require.NoError(t, p.ExecuteContext(endingAfter(t, 10*time.Millisecond), ignoring(untilCanceled)))
-		advance(10 * time.Millisecond)
+		synctest.Sleep(10 * time.Millisecond)
 	}
 	return p
 }

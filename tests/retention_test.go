@@ -43,7 +43,7 @@ func TestSettledFutureAndEndedJobHoldNoContext(t *testing.T) {
 					require.NoError(t, err)
 					kept = append(kept, handle)
 				}
-				advance(time.Minute)
+				synctest.Sleep(time.Minute)
 				require.Equal(t, 6, values.alive())
 				switch ending {
 				case "Cancel":
@@ -113,7 +113,7 @@ func TestKeptContextHoldsNoFunction(t *testing.T) {
 		var kept journal[context.Context]
 		s, held := newScheduler(t, 1), closures.closure(noop)
 		require.NoError(t, start(t.Context(), s, func(ctx context.Context) error { held(); kept.add(ctx); return nil }))
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		require.NoError(t, s.Close())
 		assert.Zero(t, closures.alive())
 		assert.Len(t, kept.all(), 1)
@@ -176,7 +176,7 @@ func TestEndedJobLetsGoOfItsFunction(t *testing.T) {
 		eachBubble(t, map[string]time.Duration{"before a run": 0, "after a run": time.Minute}, func(t *testing.T, wait time.Duration) {
 			var closures tracker
 			j := startRepeating(t, schedule, acting(closures.closure(noop)))
-			advance(wait)
+			synctest.Sleep(wait)
 			j.job.Cancel()
 			assert.Zero(t, closures.alive())
 			runtime.KeepAlive(j)
@@ -223,7 +223,7 @@ func TestNothingKeepsAnEndedTasksClosureAlive(t *testing.T) {
 		timed, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		keep(timed, track("timed out", noop))
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		require.NoError(t, p.Execute(noop))
 		require.Error(t, p.Execute(track("was refused", noop)))
 		policy = executor.Discard
@@ -288,7 +288,7 @@ func TestTerminatedPoolThatNeverHadAWorkerIsNotKeptByAContext(t *testing.T) {
 		require.True(t, job.Cancel())
 		require.NoError(t, s.Close())
 		require.Zero(t, s.Stats().Largest)
-		advance(2 * time.Hour) // the runtime may keep a stopped timer until it is due
+		synctest.Sleep(2 * time.Hour) // the runtime may keep a stopped timer until it is due
 		assertCollected(t, weak.Make(s.Pool))
 	})
 }

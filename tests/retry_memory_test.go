@@ -120,7 +120,7 @@ func TestTaskInItsPauseHoldsOnlyItsLastError(t *testing.T) {
 	eachBubble(t, entrances, func(t *testing.T, enter entrance) {
 		var errs tracker
 		enter.start(t.Context(), newScheduler(t, 1, ignoreErrors()), func(context.Context) error { return payloadError{errs.payload()} }, retryEvery(time.Second))
-		advance(10 * time.Second)
+		synctest.Sleep(10 * time.Second)
 		assert.Equal(t, 1, errs.alive())
 	})
 }
@@ -128,7 +128,7 @@ func TestTaskInItsPauseHoldsOnlyItsLastError(t *testing.T) {
 func TestKeptFutureOfARetriedTaskHoldsOnlyItsResult(t *testing.T) {
 	each(t, cancelableEntrances, func(t *testing.T, enter entrance) {
 		eachBubble(t, map[string]func(*executor.Pool, receipt){
-			"giving up":   func(*executor.Pool, receipt) { advance(time.Hour) },
+			"giving up":   func(*executor.Pool, receipt) { synctest.Sleep(time.Hour) },
 			"Cancel":      func(_ *executor.Pool, r receipt) { r.cancel() },
 			"Shutdown":    func(p *executor.Pool, _ receipt) { beginShutdown(p) },
 			"ShutdownNow": func(p *executor.Pool, _ receipt) { p.ShutdownNow() },
@@ -139,7 +139,7 @@ func TestKeptFutureOfARetriedTaskHoldsOnlyItsResult(t *testing.T) {
 				func(context.Context) error { inTask(); return errBoom },
 				executor.Retry(func(attempt int, _ error) (time.Duration, bool) { inRetry(); return time.Minute, attempt < 5 }),
 				executor.Timeout(time.Second))
-			advance(90 * time.Second)
+			synctest.Sleep(90 * time.Second)
 			require.Equal(t, 3, held.alive())
 			end(s.Pool, kept)
 			assert.Zero(t, held.alive())
@@ -155,7 +155,7 @@ func TestKeptFutureAndContextOfAKeyedTaskHoldNoKey(t *testing.T) {
 		k, key := executor.NewKeyed[*payload](newFixed(t, 1), 10), keys.payload()
 		keep := func(ctx context.Context) error { kept.add(ctx); return errBoom }
 		futures := []*executor.Future[int]{submitKeyed(t, k, key, keep, retryUpTo(2, time.Second)), submitKeyed(t, k, key, keep)}
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		assert.Zero(t, keys.alive())
 		assert.Len(t, kept.all(), 3)
 		runtime.KeepAlive(futures)

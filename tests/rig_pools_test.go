@@ -182,9 +182,9 @@ func requireBalanced(t *testing.T, p *executor.Pool) executor.Stats {
 // assertRetirement checks that the worker count goes from before to after in exactly d.
 func assertRetirement(t *testing.T, p *executor.Pool, d time.Duration, before, after int) {
 	t.Helper()
-	advance(d - 1)
+	synctest.Sleep(d - 1)
 	assert.Equal(t, before, p.Stats().Workers, "just before %v", d)
-	advance(1)
+	synctest.Sleep(1)
 	assert.Equal(t, after, p.Stats().Workers, "at %v", d)
 }
 

@@ -72,12 +72,6 @@ func union[V any](a, b map[string]V) map[string]V {
 	return both
 }
 
-// advance moves the fake clock on and lets every goroutine come to rest.
-func advance(d time.Duration) {
-	time.Sleep(d)
-	synctest.Wait()
-}
-
 // startClock returns a function that tells the time since this call.
 func startClock() func() time.Duration {
 	start := time.Now()

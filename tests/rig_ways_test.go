@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -289,7 +290,7 @@ func lendForRoom(t *testing.T, s *executor.ScheduledPool, child action) (*execut
 		add := producers["Block"](s.Pool)
 		return errors.Join(add(ctx, succeed), add(ctx, child))
 	}))
-	advance(time.Minute)
+	synctest.Sleep(time.Minute)
 	require.False(t, isClosed(parent.Done()), "the producer has no place to go on in")
 	return parent, other
 }

@@ -26,12 +26,12 @@ func TestDelayedTaskStartsWhenDueAndNotBefore(t *testing.T) {
 		stats := requireBalanced(t, s.Pool)
 		assert.Equal(t, 2, stats.Delayed, "WaitIdle does not wait for tasks that are not due")
 		assert.Zero(t, stats.Queued)
-		advance(time.Hour - time.Nanosecond)
+		synctest.Sleep(time.Hour - time.Nanosecond)
 		assert.Zero(t, s.Stats().Completed)
 		assert.False(t, isClosed(job.Done()))
 		assert.NoError(t, job.Err())
 
-		advance(time.Nanosecond)
+		synctest.Sleep(time.Nanosecond)
 		assert.NoError(t, settledErr(t, f))
 		assert.Equal(t, "due", valueOf(t, f))
 		assert.False(t, job.Cancel())
@@ -63,7 +63,7 @@ func TestDelayedTasksStartByDueTimeThenBySubmission(t *testing.T) {
 				for i := range want {
 					want[i].at = max(want[i].at, blocked)
 				}
-				advance(time.Minute)
+				synctest.Sleep(time.Minute)
 				assert.Equal(t, want, got.all())
 			})
 		})
@@ -88,7 +88,7 @@ func TestNegativeDelayIsZero(t *testing.T) {
 func TestLargestDelayHoldsUpNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newScheduler(t, 1)
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		var ran journal[string]
 		scheduleOnce(t, s, math.MaxInt64, acting(ran.adding("never")))
 		_, err := s.ScheduleAtFixedRate(t.Context(), time.Second, math.MaxInt64, acting(ran.adding("rate")))
@@ -98,7 +98,7 @@ func TestLargestDelayHoldsUpNothing(t *testing.T) {
 		_, err = s.ScheduleOn(t.Context(), calendarFunc(func(now time.Time) time.Time { return now.AddDate(5000, 0, 0) }), acting(ran.adding("never")))
 		require.NoError(t, err)
 		scheduleOnce(t, s, time.Minute, acting(ran.adding("soon")))
-		advance(100 * 365 * 24 * time.Hour)
+		synctest.Sleep(100 * 365 * 24 * time.Hour)
 		assert.Equal(t, []string{"rate", "delay", "soon"}, ran.all())
 		assert.Equal(t, 4, s.Stats().Delayed)
 	})
@@ -111,9 +111,9 @@ func TestTasksDueTogetherUseEveryWorker(t *testing.T) {
 		for range 6 {
 			scheduleOnce(t, s, time.Hour, acting(held.wait))
 		}
-		advance(time.Hour - 1)
+		synctest.Sleep(time.Hour - 1)
 		assert.Zero(t, s.Stats().Workers, "waiting for a timer takes no worker")
-		advance(1)
+		synctest.Sleep(1)
 		assert.EqualValues(t, 4, held.arrived.Load())
 		assert.Equal(t, 2, s.Stats().Queued)
 	})
@@ -127,7 +127,7 @@ func TestDueTaskIsNeverDiscarded(t *testing.T) {
 		for n := range 4 {
 			scheduleOnce(t, s, time.Second, acting(ran.adding(n)))
 		}
-		if advance(time.Second); kind.name == unboundedKind.name { // It had room to spare when they fell due.
+		if synctest.Sleep(time.Second); kind.name == unboundedKind.name { // It had room to spare when they fell due.
 			require.NoError(t, s.SetQueueCapacity(4))
 		}
 		for range 10 {
@@ -145,9 +145,9 @@ func TestWaitOfDelayedTaskCountsFromItsDueTime(t *testing.T) {
 		s := newScheduler(t, 1, executor.WithHooks(executor.Hooks{BeforeExecute: func(info executor.TaskInfo) { waits.add(info.Wait) }}))
 		scheduleOnce(t, s, time.Hour, lasting(time.Minute, nil))
 		scheduleOnce(t, s, time.Hour+time.Second, succeed)
-		advance(time.Hour - time.Second)
+		synctest.Sleep(time.Hour - time.Second)
 		assert.Zero(t, s.OldestWait())
-		advance(11 * time.Second)
+		synctest.Sleep(11 * time.Second)
 		assert.Equal(t, 9*time.Second, s.OldestWait())
 		require.NoError(t, s.Close())
 		assert.Equal(t, []time.Duration{0, 59 * time.Second}, waits.all())
@@ -162,7 +162,7 @@ func TestCancellingFreesADelayedTaskAtOnce(t *testing.T) {
 			job := scheduleOnce(t, s, time.Minute, acting(mustNotRun(t)))
 			f, err := executor.SubmitAfter(t.Context(), s, time.Minute, calling(mustNotRun(t)))
 			require.NoError(t, err)
-			advance(wait)
+			synctest.Sleep(wait)
 
 			assert.True(t, job.Cancel())
 			assert.True(t, f.Cancel())
@@ -173,7 +173,7 @@ func TestCancellingFreesADelayedTaskAtOnce(t *testing.T) {
 			assert.Len(t, seen.dropped.all(), 2)
 			assert.Empty(t, seen.handled.all())
 			busy.open()
-			advance(time.Hour)
+			synctest.Sleep(time.Hour)
 			assert.EqualValues(t, 2, requireBalanced(t, s.Pool).Canceled)
 		})
 	}
@@ -189,7 +189,7 @@ func TestCancellingARunningOneShotInterruptsIt(t *testing.T) {
 		assert.False(t, job.Cancel(), "it kept no run from starting")
 		synctest.Wait()
 		assert.False(t, isClosed(job.Done()))
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		assert.ErrorIs(t, endedErr(t, job), errBoom)
 	})
 }
@@ -252,7 +252,7 @@ func TestShutdownNowHandsBackDelayedTasksLast(t *testing.T) {
 		beginShutdown(s.Pool)
 		left := s.ShutdownNow()
 		busy.open()
-		advance(24 * time.Hour)
+		synctest.Sleep(24 * time.Hour)
 		assert.Empty(t, ran.all())
 		for _, job := range jobs {
 			assert.ErrorIs(t, endedErr(t, job), executor.ErrStopped)

@@ -53,7 +53,7 @@ func TestWorkerIDsCountUpFromZero(t *testing.T) {
 		var ids journal[int]
 		p := grownPool(t, 0, 3, withSetup(func(_ context.Context, id int) error { ids.add(id); return nil }))
 		assert.ElementsMatch(t, []int{0, 1, 2}, ids.all())
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assert.Equal(t, 3, valueOf(t, submit(t, p, workerID)))
 	})
 }
@@ -63,7 +63,7 @@ func TestCleanupRunsWhenAWorkerRetires(t *testing.T) {
 		var cleanups atomic.Int32
 		p := grownPool(t, 1, 3, withCleanup(func() { cleanups.Add(1) }))
 		assert.Zero(t, cleanups.Load())
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		assert.EqualValues(t, 2, cleanups.Load())
 		p.ShutdownNow()
 		require.NoError(t, p.AwaitTermination(t.Context()))
@@ -75,7 +75,7 @@ func TestTerminationWaitsForTheCleanupOfARetiredWorker(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newGate(t)
 		p := grownPool(t, 0, 1, withCleanup(g.wait))
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		require.EqualValues(t, 1, g.arrived.Load())
 		closed := inBackground(p.Close)
 		assertBlocked(t, closed)
@@ -214,7 +214,7 @@ func TestTaskBehindAFailingSetupStillWaits(t *testing.T) {
 		p := newPool(t, 2, 2, kind.option(2), ignoreErrors(), withBrokenSetup())
 		canceled, stopped := submit(t, p, calling(mustNotRun(t))), submit(t, p, calling(mustNotRun(t)))
 		idle := inBackground(func() error { return p.WaitIdle(t.Context()) })
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		assertBlocked(t, idle)
 
 		assert.True(t, canceled.Cancel())
@@ -231,9 +231,9 @@ func TestWorkerAboveCoreStopsRetryingOnceNoTaskWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newPool(t, 0, 1, ignoreErrors(), withBrokenSetup())
 		f := submit(t, p, calling(mustNotRun(t)))
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		require.True(t, f.Cancel())
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assert.Zero(t, p.Stats().Workers)
 	})
 }

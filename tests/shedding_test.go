@@ -19,7 +19,7 @@ func seasonedPool(t *testing.T, opts ...executor.Option) *executor.Pool {
 	p := newFixed(t, 1, append(opts, executor.WithShedding())...)
 	for range 40 {
 		keepBusy(t, p, time.Second)
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 	}
 	return p
 }
@@ -188,7 +188,7 @@ func TestScheduledTaskIsNotJudgedByTheQueueOfToday(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newScheduler(t, 1, executor.WithShedding())
 		executeAs(context.Background(), t, s.Pool, 70, func() { time.Sleep(time.Second) })
-		advance(10 * time.Second)
+		synctest.Sleep(10 * time.Second)
 		job, err := s.Schedule(endingAfter(t, 64*time.Second), 63*time.Second, succeed)
 		require.NoError(t, err)
 		<-job.Done()

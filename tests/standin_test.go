@@ -145,7 +145,7 @@ func TestWaitRunsATaskWhoseWorkerFailsToSetUp(t *testing.T) {
 			})
 			assert.Equal(t, []int{0}, ids.all())
 			assert.Equal(t, time.Minute+time.Second, elapsed().Truncate(time.Second))
-			advance(time.Second) // The next try is under way, and ends before the pool must have.
+			synctest.Sleep(time.Second) // The next try is under way, and ends before the pool must have.
 		})
 	})
 }
@@ -323,7 +323,7 @@ func TestExtraWorkersFailureAfterShutdownCancelsItsTask(t *testing.T) {
 		db := connector{dial: failingSetup(1, -1, m)}
 		p := newFixed(t, 1, db.option(t), ignoreErrors())
 		_, result := lendElsewhere(t, p, time.Hour, acting(mustNotRun(t)))
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		assertBlocked(t, result)
 		beginShutdown(p)
 		assert.ErrorIs(t, returned(t, result), m.err)
@@ -361,11 +361,11 @@ func TestWaitDoesNotOutlastItsReasonsWhileAnExtraWorkerSetsUp(t *testing.T) {
 			db := connector{dial: func(_ context.Context, id int) error { time.Sleep(time.Duration(id%2) * time.Hour); return nil }}
 			p, elapsed := newFixed(t, 1, db.option(t)), startClock()
 			child, result := lendElsewhere(t, p, time.Minute, succeed)
-			advance(time.Second)
+			synctest.Sleep(time.Second)
 			tc.end(p, child)
 			assert.Equal(t, tc.want, <-result)
 			assert.Equal(t, tc.took, elapsed())
-			advance(time.Hour)
+			synctest.Sleep(time.Hour)
 			assert.Equal(t, []int{1}, db.closed.all())
 			assert.Equal(t, tc.took == time.Second, isClosed(child.Done()), "a task that the wait never began stays in the queue")
 		})

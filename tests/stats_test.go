@@ -76,7 +76,7 @@ func TestTotalsOutliveTheWorkersThatCountedThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := grownPool(t, 0, 4, ignoreErrors())
 		require.NoError(t, p.Execute(explode))
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assert.Equal(t, executor.Stats{
 			State: executor.StateRunning, Max: 4, Limit: 4, Largest: 4, Accepted: 5, Completed: 5, Panicked: 1,
 		}, p.Stats())

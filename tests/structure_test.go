@@ -104,7 +104,7 @@ func TestHelpersAndThePoolMeetAtANarrowSeam(t *testing.T) {
 // A goroutine that yields goes behind every other that can run, which takes milliseconds in a busy process.
 // Only ShutdownNow has to wait for another goroutine's turn.
 func TestNothingYieldsItsProcessor(t *testing.T) {
-	for _, file := range librarySource(t, "../*.go", "../internal/*/*.go") {
+	for _, file := range librarySource(t, "../*.go", "../stream/*.go", "../internal/*/*.go") {
 		ast.Inspect(file, func(n ast.Node) bool {
 			switch n := n.(type) {
 			case *ast.File:

@@ -48,7 +48,7 @@ func orderOfPriorities(t *testing.T, enter entrance) []int {
 	for _, priority := range []int{2, 1, 3} {
 		enter.start(t.Context(), s, acting(ran.adding(priority)), executor.Priority(priority))
 	}
-	advance(time.Second)
+	synctest.Sleep(time.Second)
 	return ran.all()
 }
 

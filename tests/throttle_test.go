@@ -19,21 +19,21 @@ func TestThrottleStartsOneTaskForEachCall(t *testing.T) {
 		ts, started := newTurnstile(), new(journal[int])
 		p := newFixed(t, 3, ts.option(), kind.option(10))
 		p.Prestart()
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assert.Zero(t, ts.calls.Load(), "no task is waiting")
 
 		for n := 1; n <= 4; n++ {
 			require.NoError(t, p.Execute(started.adding(n)))
 		}
 		for n := range 4 {
-			advance(time.Hour)
+			synctest.Sleep(time.Hour)
 			assert.Equal(t, span(1, n), started.all())
 			assert.EqualValues(t, n+1, ts.calls.Load())
 			assert.Equal(t, 4-n, p.Stats().Queued)
 			assert.Zero(t, p.Stats().Active, "a task that waits holds no worker")
 			ts.admit(1)
 		}
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assert.EqualValues(t, 4, requireBalanced(t, p).Completed)
 		assert.EqualValues(t, 4, ts.calls.Load())
 	})
@@ -45,7 +45,7 @@ func TestThrottleCoversEveryWayIn(t *testing.T) {
 		s := newScheduler(t, 2, ts.option())
 		s.Prestart()
 		require.NoError(t, start(t.Context(), s, acting(ran.adding(1))))
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assert.Empty(t, ran.all())
 		ts.admit(1)
 		assert.Len(t, ran.all(), 1)
@@ -59,7 +59,7 @@ func TestThrottleHoldsBackTheTasksOfEveryComposer(t *testing.T) {
 		s := kind.make(t, ts.option())
 		result := viaCall.start(t.Context(), s, func(ctx context.Context) error { return c.run(ctx, s, acting(ran.adding(1))) })
 		ts.admit(1)
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assert.Empty(t, ran.all(), "a wait that lends its place needs a turn too")
 		ts.admit(1)
 		assert.NoError(t, returned(t, result))
@@ -72,7 +72,7 @@ func TestThrottlePacesEachRunOfAJob(t *testing.T) {
 		run, starts := timedRuns()
 		_, err := repeaters["fixed delay"](t.Context(), newScheduler(t, 1, auditedThrottle(t, 10*time.Second)...), run)
 		require.NoError(t, err)
-		advance(4 * time.Minute)
+		synctest.Sleep(4 * time.Minute)
 		assert.Equal(t, []int{70, 140, 210}, starts.all())
 	})
 }
@@ -87,7 +87,7 @@ func TestThrottleSavesUpNoBurstWhileWorkersAreBusy(t *testing.T) {
 		for range 3 {
 			require.NoError(t, p.Execute(func() { starts.add(elapsed() / time.Second) }))
 		}
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		g.open()
 		requireBalanced(t, p)
 		assert.Equal(t, []time.Duration{61, 62, 63}, starts.all())
@@ -160,7 +160,7 @@ func TestShutdownNowCutsShortTheThrottlesBackOff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := newFixed(t, 1, ignoreErrors(), executor.WithThrottle(lasting(0, errBoom)))
 		require.NoError(t, p.Execute(mustNotRun(t)))
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		assert.Len(t, p.ShutdownNow(), 1)
 		synctest.Wait()
 		assert.Equal(t, executor.StateTerminated, p.State())
@@ -181,7 +181,7 @@ func TestThrottlesContextEndsWhenNothingIsLeftToStart(t *testing.T) {
 		p := newFixed(t, 1, ts.option(), handler)
 		first, last := submit(t, p, calling(noop)), submit(t, p, calling(mustNotRun(t)))
 		beginShutdown(p)
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		ts.admit(1)
 		assert.NoError(t, settledErr(t, first), "Shutdown drains at the throttle's pace")
 		assert.Empty(t, ts.ended.all())
@@ -224,7 +224,7 @@ func TestPausedPoolAppliesItsPolicy(t *testing.T) {
 			results = append(results, executeInBackground(p, ran.adding(n)))
 			synctest.Wait()
 		}
-		advance(time.Hour)
+		synctest.Sleep(time.Hour)
 		assert.Empty(t, ran.all(), "no policy gets round the throttle")
 		assert.Equal(t, 2, p.Stats().Queued)
 
@@ -248,7 +248,7 @@ func TestCallerThatWaitsForItsTurnCanBeTurnedAway(t *testing.T) {
 		want error
 	}
 	eachBubble(t, map[string]ending{
-		"context":     {func(*executor.Pool) { advance(time.Minute) }, context.DeadlineExceeded},
+		"context":     {func(*executor.Pool) { synctest.Sleep(time.Minute) }, context.DeadlineExceeded},
 		"Shutdown":    {beginShutdown, executor.ErrShutdown},
 		"ShutdownNow": {shutdowns["ShutdownNow"], executor.ErrShutdown},
 	}, func(t *testing.T, tc ending) {

@@ -105,7 +105,7 @@ func TestLowerMaxRetiresWorkersAsTheyBecomeFree(t *testing.T) {
 			assertRetirement(t, p, time.Second, workers, workers-1)
 			assert.Zero(t, backlog.arrived.Load(), "a surplus worker took another task")
 		}
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		assert.EqualValues(t, 1, backlog.arrived.Load())
 		for n, f := range futures {
 			assert.Equal(t, n, valueOf(t, f))
@@ -152,21 +152,21 @@ func TestTuningDoesNotRestartIdleClocks(t *testing.T) {
 	} {
 		bubble(t, name, func(t *testing.T) {
 			p := grownPool(t, 1, 4)
-			advance(20 * time.Second)
+			synctest.Sleep(20 * time.Second)
 			require.NoError(t, tc.tune(p))
 			assertRetirement(t, p, tc.left, 4, 1)
 		})
 	}
 	bubble(t, "keep-alive already over", func(t *testing.T) {
 		p := grownPool(t, 1, 4)
-		advance(20 * time.Second)
+		synctest.Sleep(20 * time.Second)
 		require.NoError(t, p.SetKeepAlive(10*time.Second))
 		synctest.Wait()
 		assert.Equal(t, 1, p.Stats().Workers)
 	})
 	bubble(t, "lower core", func(t *testing.T) {
 		p := grownPool(t, 4, 4)
-		advance(20 * time.Second)
+		synctest.Sleep(20 * time.Second)
 		require.NoError(t, p.Resize(1, 4))
 		assertRetirement(t, p, 40*time.Second, 4, 1)
 	})
@@ -196,7 +196,7 @@ func TestShrunkQueueDropsNothingAndRefusesUntilItIsUnderTheLimit(t *testing.T) {
 		for queued := 5; queued >= 2; queued-- {
 			assert.Equal(t, queued, p.Stats().Queued)
 			assert.Zero(t, fill(t, p))
-			advance(time.Second)
+			synctest.Sleep(time.Second)
 		}
 		assert.Equal(t, 1, fill(t, p))
 		assert.EqualValues(t, 7, requireBalanced(t, p).Completed)

@@ -107,9 +107,9 @@ func TestTaskWaitingForAStartedTaskRunsNothingElse(t *testing.T) {
 			return started.Get(ctx)
 		})
 		unrelated := submit(t, p, returning(1))
-		advance(time.Minute - 1)
+		synctest.Sleep(time.Minute - 1)
 		assert.False(t, isClosed(unrelated.Done()))
-		advance(1)
+		synctest.Sleep(1)
 		assert.Equal(t, context.DeadlineExceeded, settledErr(t, parent))
 	})
 }
@@ -272,7 +272,7 @@ func TestGoexitInNestedTaskEndsItsWaitersToo(t *testing.T) {
 
 		// The worker is idle now, so a Call from here would end the test's own goroutine.
 		assert.ErrorIs(t, viaGet.run(t.Context(), s, nest(s, []composer{c}, 3, 3, acting(runtime.Goexit))), executor.ErrGoexit)
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		assert.Zero(t, requireBalanced(t, s.Pool).Queued, "siblings are not stranded")
 	})
 }
@@ -287,7 +287,7 @@ func TestShutdownNowUnwindsNestedWaits(t *testing.T) {
 				defer func() { causes.add(context.Cause(ctx)) }()
 				return tree(wrap(t, ctx))
 			}))
-			advance(time.Second)
+			synctest.Sleep(time.Second)
 			siblings := 3 // One waits at each level, unless it is submitted only after the first has ended.
 			if c.is(viaLimitedGroup, viaCall) {
 				siblings = 0
@@ -306,7 +306,7 @@ func TestNestedWaitRunsAcceptedTasksAfterShutdown(t *testing.T) {
 	eachComposer(t, []composer{viaGet, viaAsCompleted, viaSubmitAfter}, func(t *testing.T, c composer) {
 		s := newScheduler(t, 1)
 		root := submit(t, s.Pool, yielding(0, nest(s, []composer{c}, 1, 2, lasting(time.Minute, nil))))
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		require.NoError(t, s.Close())
 		assert.NoError(t, settledErr(t, root))
 		assert.EqualValues(t, 3, s.Stats().Completed)

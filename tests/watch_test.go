@@ -108,7 +108,7 @@ func TestASlowDroppedHookKeepsNoOtherTaskInItsPlace(t *testing.T) {
 			require.NoError(t, err)
 		}
 		go cancel()
-		advance(promptly)
+		synctest.Sleep(promptly)
 		assert.Zero(t, p.Stats().Queued)
 	})
 }
@@ -128,11 +128,11 @@ func TestWaitingTaskWhoseContextEndsFreesItsPlace(t *testing.T) {
 		survivor := submit(t, p, returning(7))
 
 		cancel()
-		advance(promptly)
+		synctest.Sleep(promptly)
 		assert.Equal(t, 2, fill(t, p))
 		assert.Equal(t, context.Canceled, settledErr(t, futures[0]))
 		assert.Equal(t, context.Canceled, settledErr(t, futures[2]))
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		assert.Equal(t, 1, fill(t, p))
 		assert.Equal(t, context.DeadlineExceeded, settledErr(t, futures[1]))
 
@@ -165,7 +165,7 @@ func TestContextIsWatchedAgainAfterItsEarlierTasksHaveRun(t *testing.T) {
 		for range 3 {
 			busy := occupy(t, p, 1)
 			require.NoError(t, errorOf(executor.Submit(ctx, p, returning(0))))
-			advance(promptly)
+			synctest.Sleep(promptly)
 			busy.open()
 			synctest.Wait()
 		}
@@ -173,7 +173,7 @@ func TestContextIsWatchedAgainAfterItsEarlierTasksHaveRun(t *testing.T) {
 		f, err := executor.Submit(ctx, p, calling(mustNotRun(t)))
 		require.NoError(t, err)
 		cancel()
-		advance(promptly)
+		synctest.Sleep(promptly)
 		assert.Zero(t, p.Stats().Queued)
 		assert.Equal(t, context.Canceled, settledErr(t, f))
 	})
@@ -188,7 +188,7 @@ func TestFirstCancelledTaskWithoutAFutureIsReported(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			require.NoError(t, enqueue(ctx))
 			cancel()
-			advance(promptly)
+			synctest.Sleep(promptly)
 		}
 
 		cancelWhileWaiting(func(ctx context.Context) error {
@@ -232,7 +232,7 @@ func TestTaskIsDroppedPromptlyWhereverItWaits(t *testing.T) {
 		"let in after it was blocked": func(ctx context.Context, t *testing.T, fn action) *executor.Pool {
 			p, _ := fullPool(t, boundedKinds[0], executor.Block, ignoreErrors())
 			go func() { assert.NoError(t, p.ExecuteContext(ctx, ignoring(fn))) }()
-			advance(time.Hour)
+			synctest.Sleep(time.Hour)
 			require.NoError(t, p.SetQueueCapacity(p.Stats().Queued+1))
 			return p
 		},
@@ -247,7 +247,7 @@ func TestTaskIsDroppedPromptlyWhereverItWaits(t *testing.T) {
 		p := start(ctx, t, acting(mustNotRun(t)))
 		synctest.Wait()
 		cancel()
-		advance(promptly)
+		synctest.Sleep(promptly)
 		assert.EqualValues(t, 1, p.Stats().Canceled)
 	})
 }
@@ -262,7 +262,7 @@ func TestTaskThatStartsSoonIsNeverWatched(t *testing.T) {
 		assert.Zero(t, ctx.lookups.Load())
 		occupy(t, p, 1)
 		if _, err := executor.Submit(ctx, p, returning(0)); err == nil {
-			advance(promptly)
+			synctest.Sleep(promptly)
 			assert.NotZero(t, ctx.lookups.Load(), "a task that waits is watched")
 		}
 	})
@@ -290,7 +290,7 @@ func TestSeveralGetsOfOneFutureAllReturn(t *testing.T) {
 		for range 3 {
 			synctest.Wait()
 			patient = append(patient, inBackground(func() error { return errorOf(f.Get(t.Context())) }))
-			advance(time.Second)
+			synctest.Sleep(time.Second)
 		}
 		assert.Equal(t, context.DeadlineExceeded, <-impatient)
 		for _, result := range patient {
@@ -342,7 +342,7 @@ func TestSlowDroppedHookHoldsUpNoTaskOfAnotherContext(t *testing.T) {
 			require.NoError(t, errorOf(executor.Submit(ctx, p, calling(mustNotRun(t)))))
 			cancel()
 		}
-		advance(promptly)
+		synctest.Sleep(promptly)
 		assert.EqualValues(t, 3, hook.arrived.Load())
 	})
 }
@@ -374,9 +374,9 @@ func TestNothingStaysOfWatchedTasksThatFellDueTogether(t *testing.T) {
 		for range bulk(200_000) {
 			require.NoError(t, errorOf(s.Schedule(t.Context(), time.Second, succeed)))
 		}
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		busy.open()
-		advance(time.Minute)
+		synctest.Sleep(time.Minute)
 		assert.Less(t, growth(), int64(flat))
 	})
 }

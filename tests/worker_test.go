@@ -19,7 +19,7 @@ func TestWorkersAboveCoreRetireAfterTheKeepAlive(t *testing.T) {
 	eachQueue(t, allKinds, func(t *testing.T, kind queueKind) {
 		p := grownPool(t, 2, 5, kind.option(4), executor.WithKeepAlive(10*time.Second))
 		assertRetirement(t, p, 10*time.Second, 5, 2)
-		advance(24 * time.Hour)
+		synctest.Sleep(24 * time.Hour)
 		assert.Equal(t, 2, p.Stats().Workers)
 		assert.Equal(t, 5, p.Stats().Largest)
 	})
@@ -35,7 +35,7 @@ func TestKeepAlive(t *testing.T) {
 	bubble(t, "of the largest duration does not overflow", func(t *testing.T) {
 		p := newPool(t, 0, 1, executor.WithKeepAlive(math.MaxInt64))
 		require.NoError(t, p.Execute(func() { time.Sleep(time.Hour) }))
-		advance(1000 * time.Hour)
+		synctest.Sleep(1000 * time.Hour)
 		assert.Equal(t, 1, p.Stats().Idle)
 	})
 	bubble(t, "applies to core workers with a core timeout", func(t *testing.T) {
@@ -59,7 +59,7 @@ func TestKeepAlive(t *testing.T) {
 	})
 	bubble(t, "starts again after a task", func(t *testing.T) {
 		p := grownPool(t, 0, 1)
-		advance(45 * time.Second)
+		synctest.Sleep(45 * time.Second)
 		require.NoError(t, p.Execute(noop))
 		assertRetirement(t, p, time.Minute, 1, 0)
 	})
@@ -72,7 +72,7 @@ func TestWorkerThatWentIdleLastIsWokenFirst(t *testing.T) {
 		for _, busy := range []time.Duration{2, 3, 1} {
 			require.NoError(t, p.Execute(func() { time.Sleep(busy); wentIdle.add(goroutineID()) }))
 		}
-		advance(time.Second)
+		synctest.Sleep(time.Second)
 		woken := submit(t, p, func(context.Context) (string, error) { return goroutineID(), nil })
 		assert.Equal(t, wentIdle.all()[2], valueOf(t, woken))
 	})
@@ -83,7 +83,7 @@ func TestTrickleOfWorkLetsTheOtherWorkersRetire(t *testing.T) {
 		p := grownPool(t, 0, 8, kind.option(4))
 		for range 60 {
 			require.NoError(t, p.Execute(noop))
-			advance(time.Second)
+			synctest.Sleep(time.Second)
 		}
 		assert.Equal(t, 1, p.Stats().Workers)
 	})
@@ -119,7 +119,7 @@ func TestWorkersThatABurstSparedAreStillOfUse(t *testing.T) {
 func TestIdlePoolSleepsThroughACentury(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := grownPool(t, 2, 4, executor.WithKeepAlive(time.Millisecond))
-		advance(100 * 365 * 24 * time.Hour)
+		synctest.Sleep(100 * 365 * 24 * time.Hour)
 		assert.Equal(t, 2, p.Stats().Idle)
 	})
 }
@@ -144,7 +144,7 @@ func TestPoolsInParallelBubblesShareNothing(t *testing.T) {
 					}
 					clients.Wait()
 					assert.EqualValues(t, 6, requireBalanced(t, p).Completed)
-					advance(time.Hour)
+					synctest.Sleep(time.Hour)
 					assert.Zero(t, p.Stats().Workers)
 				})
 			}

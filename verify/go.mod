@@ -1,6 +1,6 @@
 module github.com/executor/executor/verify
 
-go 1.25
+go 1.27
 
 replace github.com/executor/executor => ..
 
@@ -12,4 +12,4 @@ require (
 	pgregory.net/rapid v1.3.0
 )
 
-require go.yaml.in/yaml/v3 v3.0.5 // indirect
+require go.yaml.in/yaml/v3 v3.0.6 // indirect

@@ -1,6 +1,6 @@
 module github.com/executor/executor/contrib/otelexecutor
 
-go 1.26.0
+go 1.27
 
 require (
 	github.com/executor/executor v0.0.0-20270104191321-40267f5bd85c
@@ -21,7 +21,7 @@ require (
 	go.opentelemetry.io/auto/sdk v1.2.2 // indirect
 	go.opentelemetry.io/otel/log v1.48.0 // indirect
 	go.yaml.in/yaml/v3 v3.0.6 // indirect
-	golang.org/x/sys v0.50.0 // indirect
+	golang.org/x/sys v0.51.0 // indirect
 )
 
 replace github.com/executor/executor => ../..

@@ -377,8 +377,7 @@ func TestNewRootGivesEachRunALinkedTrace(t *testing.T) {
 
 		_, err := pool.ScheduleAtFixedRate(sdk.ctx, time.Minute, time.Minute, func(context.Context) error { return nil })
 		require.NoError(t, err)
-		time.Sleep(150 * time.Second)
-		synctest.Wait()
+		synctest.Sleep(150 * time.Second)
 
 		runs := sdk.Ended()
 		require.Len(t, runs, 2)

@@ -37,10 +37,10 @@ func scrape(t *testing.T, registry *prometheus.Registry) map[string]float64 {
 	values := map[string]float64{}
 	for line := range strings.Lines(w.Body.String()) {
 		if !strings.HasPrefix(line, "#") {
-			cut := strings.LastIndexByte(line, ' ')
-			value, err := strconv.ParseFloat(strings.TrimSpace(line[cut:]), 64)
+			series, number, _ := strings.CutLast(strings.TrimSpace(line), " ")
+			value, err := strconv.ParseFloat(number, 64)
 			require.NoError(t, err)
-			values[line[:cut]] = value
+			values[series] = value
 		}
 	}
 	return values

@@ -47,8 +47,7 @@ func (c *console) report(err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.eraseLocked()
-	var pathErr *fs.PathError
-	if errors.As(err, &pathErr) {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		// Quoted, so that a file's name cannot send commands to the terminal.
 		err = fmt.Errorf("%s %q: %w", pathErr.Op, pathErr.Path, pathErr.Err)
 	}

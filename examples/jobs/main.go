@@ -8,6 +8,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -51,7 +52,7 @@ func run(stop <-chan struct{}, out io.Writer, grace time.Duration) error {
 	_, err = pool.ScheduleAtFixedRate(ctx, time.Second, time.Second, func(ctx context.Context) error {
 		say("heartbeat")
 		return work(ctx, 100*time.Millisecond)
-	})
+	}, executor.Name("heartbeat"))
 	if err != nil {
 		return err
 	}
@@ -61,14 +62,14 @@ func run(stop <-chan struct{}, out io.Writer, grace time.Duration) error {
 		name := fmt.Sprint("backup ", backups)
 		say(name + " started")
 		if err := work(ctx, 1500*time.Millisecond); err != nil {
-			return fmt.Errorf("%s: %w", name, err)
+			return err
 		}
 		if backups%3 == 0 {
-			return fmt.Errorf("%s: simulated failure", name)
+			return errors.New("simulated failure")
 		}
 		say(name + " done")
 		return nil
-	})
+	}, executor.Name("backup")) // The error handler's errors then say which job has failed.
 	if err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ func TestJobsKeepTimeSurviveAFailureAndFinishTheirRun(t *testing.T) {
   5.0s  heartbeat
   5.2s  backup 3 started
   6.0s  heartbeat
-  6.7s  error: backup 3: simulated failure
+  6.7s  error: executor: task "backup": simulated failure
   7.0s  heartbeat
   7.7s  backup 4 started
   8.0s  heartbeat

@@ -113,11 +113,12 @@ func (p *picture) panel(name string, goodput float64, of func(sample) reading) [
 		latest := c.value(of(p.recent[len(p.recent)-1]))
 		panel = append(panel, caption(bold, c.title, fmt.Sprintf("%.0f%s", latest, c.unit)))
 		for row := c.rows - 1; row >= 0; row-- {
-			line := p.paint(faint, c.axis(row))
+			var line strings.Builder
+			line.WriteString(p.paint(faint, c.axis(row)))
 			for _, s := range p.recent {
-				line += p.cell(c, row, c.value(of(s)), s)
+				line.WriteString(p.cell(c, row, c.value(of(s)), s))
 			}
-			panel = append(panel, line+strings.Repeat(" ", chartWidth-len(p.recent)))
+			panel = append(panel, line.String()+strings.Repeat(" ", chartWidth-len(p.recent)))
 		}
 	}
 	return panel

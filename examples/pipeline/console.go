@@ -62,8 +62,7 @@ func jsonLines(batch []record) ([]byte, error) {
 }
 
 func (c *console) report(err error) {
-	var pathErr *fs.PathError
-	if errors.As(err, &pathErr) {
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		// The name is quoted so that it cannot send commands to the terminal.
 		err = fmt.Errorf("%s %q: %w", pathErr.Op, pathErr.Path, pathErr.Err)
 	}

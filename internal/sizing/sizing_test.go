@@ -55,7 +55,7 @@ type call struct {
 }
 
 func newBatch(seed uint64, least, most int) *batch {
-	b := &batch{Controller: Controller{Waiting: func() int { return 1000 }}, random: rand.New(rand.NewPCG(seed, 0))}
+	b := &batch{Waiting: func() int { return 1000 }, random: rand.New(rand.NewPCG(seed, 0))}
 	b.SetBounds(least, most, 0)
 	return b
 }

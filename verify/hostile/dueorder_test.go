@@ -32,8 +32,7 @@ func TestDueTasksOfBothKindsKeepTheirOrder(t *testing.T) {
 				}
 				assert.NoError(t, err)
 			}
-			time.Sleep(2 * time.Second)
-			synctest.Wait()
+			synctest.Sleep(2 * time.Second)
 			stats := s.Stats()
 			assert.NoError(t, s.Close())
 			assert.Equal(t, want, got)

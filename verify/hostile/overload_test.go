@@ -163,8 +163,7 @@ func (th *throttle) moveOn() bool {
 	case th.backingOff.Swap(false):
 		turns := th.turns.Load()
 		for pause := firstBackoff; pause < 2*longestBackoff && th.turns.Load() == turns && !th.inCall.Load() && !th.backingOff.Load(); pause *= 2 {
-			time.Sleep(pause)
-			synctest.Wait()
+			synctest.Sleep(pause)
 		}
 	default:
 		return false

@@ -168,8 +168,7 @@ func (r *replay) do(s step) string {
 	case "expire":
 		// As the recorder does it. Sleeping for a minute would also age the core workers.
 		require.NoError(r.t, r.pool.SetKeepAlive(time.Nanosecond))
-		time.Sleep(time.Nanosecond)
-		synctest.Wait()
+		synctest.Sleep(time.Nanosecond)
 		require.NoError(r.t, r.pool.SetKeepAlive(time.Minute))
 	case "shutdown":
 		ended, cancel := context.WithCancel(context.Background())

@@ -83,7 +83,7 @@ func check(t *testing.T, presets []preset, more ...[]action) {
 			sys, err := newSystem(c)
 			require.NoError(t, err)
 			defer sys.abandon()
-			x.real, x.models = sys, []*model{{facts: facts{config: c, keyLimit: 1}, roots: []root{{task: none}}}}
+			x.real, x.models = sys, []*model{{config: c, keyLimit: 1, roots: []root{{task: none}}}}
 			x.nesting = pick(t, "nesting", 2, 2, 4)
 			x.do(fmt.Sprintf("%+v", c), func(*model) {})
 			addContext(x)

@@ -372,7 +372,7 @@ func outcomeOf(err error) outcome {
 			matches = append(matches, name)
 		}
 	}
-	if panicErr := new(executor.PanicError); errors.As(err, &panicErr) {
+	if _, ok := errors.AsType[*executor.PanicError](err); ok {
 		matches = append(matches, panicked)
 	}
 	parts := []error{err}
@@ -380,7 +380,7 @@ func outcomeOf(err error) outcome {
 		parts = all.Unwrap()
 	}
 	for _, part := range parts {
-		if own := failure(0); errors.As(part, &own) {
+		if own, ok := errors.AsType[failure](part); ok {
 			matches = append(matches, failed(int(own)))
 		}
 	}
