@@ -365,6 +365,47 @@ func (p *Pool) readClockLocked() time.Duration {
 	return p.lastRead
 }
 
+// glance is roughNow for a caller that may hold the lock, or must not set the alarm.
+func (p *Pool) glance() time.Duration {
+	if now, ok := p.rough.Load(); ok {
+		return now
+	}
+	return p.now()
+}
+
+// roughNow returns about the time, and seldom reads the clock. It is called without the lock.
+func (p *Pool) roughNow() time.Duration {
+	if now, ok := p.rough.Load(); ok {
+		return now
+	}
+	return p.roughNowSlow()
+}
+
+func (p *Pool) roughNowSlow() time.Duration {
+	p.lock()
+	defer p.unlock()
+	return p.roughNowLocked()
+}
+
+func (p *Pool) roughNowLocked() time.Duration {
+	now, fresh := p.markLocked()
+	if fresh {
+		p.rough.Offer(&p.clock, now)
+	}
+	return now
+}
+
+// markLocked comes before anything joins the backlog, and reports whether it had to read the clock.
+// While the rough clock has no reading, the signals send submitters here.
+func (p *Pool) markLocked() (now time.Duration, fresh bool) {
+	if now, kept := p.rough.Load(); kept {
+		return now, false
+	}
+	now = p.clock.Now()
+	p.backlog.Mark(now)
+	return now, true
+}
+
 // ring is called by the pool's one alarm, which serves delayed tasks, idle workers, a stalled limit,
 // the rough clock and the patrol alike.
 func (p *Pool) ring() {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/executor/executor/internal/alarm"
 	"github.com/executor/executor/internal/crew"
 )
 
@@ -58,55 +57,3 @@ func (p *Pool) OldestWait() time.Duration {
 // ShedCount returns how many submissions [WithShedding] has turned away: those that met the policy, and those of
 // helpers that got [ErrSaturated]. Under [Abort], they are a part of Stats.Rejected.
 func (p *Pool) ShedCount() uint64 { return p.totals.shed.Load() }
-
-// datedLocked returns an item that has waited for room since the given time, in a form that the backlog will not take for new.
-// That may cost an allocation, so a short wait is forgotten.
-func (p *Pool) datedLocked(it item, since time.Duration) item {
-	if it.Task != nil && it.Task.Order().Dated || p.glance()-since <= 2*alarm.Grain {
-		return it
-	}
-	t := p.taskOf(it)
-	t.EditOrder().Date(since)
-	return item{Task: t}
-}
-
-// glance is roughNow for a caller that may hold the lock, or must not set the alarm.
-func (p *Pool) glance() time.Duration {
-	if now, ok := p.rough.Load(); ok {
-		return now
-	}
-	return p.now()
-}
-
-// roughNow returns about the time, and seldom reads the clock. It is called without the lock.
-func (p *Pool) roughNow() time.Duration {
-	if now, ok := p.rough.Load(); ok {
-		return now
-	}
-	return p.roughNowSlow()
-}
-
-func (p *Pool) roughNowSlow() time.Duration {
-	p.lock()
-	defer p.unlock()
-	return p.roughNowLocked()
-}
-
-func (p *Pool) roughNowLocked() time.Duration {
-	now, fresh := p.markLocked()
-	if fresh {
-		p.rough.Offer(&p.clock, now)
-	}
-	return now
-}
-
-// markLocked comes before anything joins the backlog, and reports whether it had to read the clock.
-// While the rough clock has no reading, the signals send submitters here.
-func (p *Pool) markLocked() (now time.Duration, fresh bool) {
-	if now, kept := p.rough.Load(); kept {
-		return now, false
-	}
-	now = p.clock.Now()
-	p.backlog.Mark(now)
-	return now, true
-}

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"time"
 
+	"github.com/executor/executor/internal/alarm"
 	"github.com/executor/executor/internal/backlog"
 	"github.com/executor/executor/internal/governor"
 	"github.com/executor/executor/internal/jitter"
@@ -384,4 +385,15 @@ func (p *Pool) takeOverdueLocked() item {
 		}
 	}
 	return item{}
+}
+
+// datedLocked returns an item that has waited for room since the given time, in a form that the backlog will not take for new.
+// That may cost an allocation, so a short wait is forgotten.
+func (p *Pool) datedLocked(it item, since time.Duration) item {
+	if it.Task != nil && it.Task.Order().Dated || p.glance()-since <= 2*alarm.Grain {
+		return it
+	}
+	t := p.taskOf(it)
+	t.EditOrder().Date(since)
+	return item{Task: t}
 }

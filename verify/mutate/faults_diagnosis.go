@@ -6,7 +6,7 @@ var diagnosisFaults = []fault{
 		"cmp.Compare(a.Since, b.Since)", "cmp.Compare(b.Since, a.Since)"},
 	{"rough/reading-kept-for-good", "internal/alarm/rough.go", library("TestRunningIsRightAfterAFloodOfTinyTasks"),
 		"r.reading.Store(0)", ""},
-	{"age/wait-for-room-forgotten", "diagnose.go", library("TestOldestWaitCountsTheTimeThatASubmitterWaitedForRoom"),
+	{"age/wait-for-room-forgotten", "reject.go", library("TestOldestWaitCountsTheTimeThatASubmitterWaitedForRoom"),
 		"t.EditOrder().Date(since)", ""},
 	{"age/marks-thinned-too-far", "internal/backlog/age.go", library("TestOldestWaitFollowsALongBacklogWithoutHooks"),
 		"if 20*(end-", "if 2*(end-"},
