@@ -131,27 +131,3 @@ func (p *Pool) attachObservers() error {
 	p.ordered = p.tasks.Hooked || !p.backlog.HasFastPath()
 	return nil
 }
-
-func checkSizes(coreSize, maxSize int) error {
-	switch {
-	case maxSize < 1 || maxSize > maxWorkers:
-		return invalid("max size is %d, want 1 to %d", maxSize, maxWorkers)
-	case coreSize < 0 || coreSize > maxSize:
-		return invalid("core size is %d, want 0 to the max size, %d", coreSize, maxSize)
-	}
-	return nil
-}
-
-func checkKeepAlive(d time.Duration) error {
-	if d < 0 {
-		return invalid("keep-alive is %v, want 0 or more", d)
-	}
-	return nil
-}
-
-func checkCapacity(n int) error {
-	if n < 0 {
-		return invalid("queue capacity is %d, want 0 or more", n)
-	}
-	return nil
-}

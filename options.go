@@ -44,6 +44,23 @@ func required(given bool, what string) error {
 	return nil
 }
 
+func checkSizes(coreSize, maxSize int) error {
+	switch {
+	case maxSize < 1 || maxSize > maxWorkers:
+		return invalid("max size is %d, want 1 to %d", maxSize, maxWorkers)
+	case coreSize < 0 || coreSize > maxSize:
+		return invalid("core size is %d, want 0 to the max size, %d", coreSize, maxSize)
+	}
+	return nil
+}
+
+func checkKeepAlive(d time.Duration) error {
+	if d < 0 {
+		return invalid("keep-alive is %v, want 0 or more", d)
+	}
+	return nil
+}
+
 // WithName names the pool in [Abort]'s error, logs and metrics, and gives its tasks and workers the pprof label "pool".
 func WithName(name string) Option {
 	return option(nil, func(c *config) { c.name = name })

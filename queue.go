@@ -190,3 +190,10 @@ func (q *userQueue) complain(err error) {
 		q.pool.report(err)
 	}()
 }
+
+func checkCapacity(n int) error {
+	if n < 0 {
+		return invalid("queue capacity is %d, want 0 or more", n)
+	}
+	return nil
+}

@@ -1,4 +1,4 @@
-package executor_test
+package tests
 
 import (
 	"context"
@@ -14,7 +14,7 @@ import (
 	"github.com/executor/executor"
 )
 
-// These are a few first tests, which need nothing but the library. The rest are in tests/.
+// These are a few first tests, which use no rig and so show the plainest way to test a pool.
 
 func TestNewPoolHasNoGoroutine(t *testing.T) {
 	before := goleak.IgnoreCurrent()
