@@ -52,7 +52,7 @@ func TestATenantsNameStaysTextInTheList(t *testing.T) {
 		svc.ServeHTTP(w, httptest.NewRequest(http.MethodGet, "/pool/running", nil))
 
 		assert.Equal(t, http.Header{"Content-Type": {"application/json"}, "X-Content-Type-Options": {"nosniff"}}, w.Header())
-		assert.Regexp(t, "^[ -;=?-~é]*\n$", w.Body.String(), "nothing but plain characters")
+		assert.Regexp(t, "^[ -;=?-~é\ufffd]*\n$", w.Body.String(), "nothing but plain characters, and the one that replaces a bad byte")
 		var tasks []runningTask
 		require.NoError(t, json.Unmarshal(w.Body.Bytes(), &tasks))
 		assert.Equal(t, []runningTask{{Name: "count primes", Tenant: name + "\ufffd"}}, tasks)
