@@ -37,10 +37,6 @@ type futureTask[T any] struct {
 	promise[T]
 }
 
-func newFutureTask[T any](fn func(context.Context) (T, error)) futureTask[T] {
-	return futureTask[T]{fn: fn}
-}
-
 // Submit is [Pool.ExecuteContext] for a function with a result. If it returns an error, fn never runs
 // and there is no future.
 func Submit[T any](ctx context.Context, p *Pool, fn func(context.Context) (T, error), opts ...TaskOption) (*Future[T], error) {
@@ -48,7 +44,7 @@ func Submit[T any](ctx context.Context, p *Pool, fn func(context.Context) (T, er
 		return nil, err
 	}
 	f := new(Future[T])
-	if err := p.submit(p.newTask(ctx, task.Plain, fn, newFutureTask(fn), opts).settling(f)); err != nil {
+	if err := p.submit(p.newTask(ctx, task.Plain, fn, futureTask[T]{fn: fn}, opts).settling(f)); err != nil {
 		return nil, err
 	}
 	return f, nil
@@ -204,7 +200,7 @@ func InvokeAll[T any](ctx context.Context, p *Pool, fns ...func(context.Context)
 	futures, tasks := make([]*Future[T], len(fns)), make([]*task.Task, len(fns))
 	for i, fn := range fns {
 		futures[i] = new(Future[T])
-		tasks[i] = p.newTask(ctx, task.Subtask, fn, newFutureTask(fn), nil).settling(futures[i])
+		tasks[i] = p.newTask(ctx, task.Subtask, fn, futureTask[T]{fn: fn}, nil).settling(futures[i])
 	}
 	return futures, invoke(ctx, p, tasks)
 }
@@ -222,7 +218,7 @@ func InvokeAny[T any](ctx context.Context, p *Pool, fns ...func(context.Context)
 	}
 	r, futures := &race[T]{tasks: make([]*task.Task, len(fns))}, make([]Future[T], len(fns))
 	for i, fn := range fns {
-		r.tasks[i] = p.newTask(ctx, task.Subtask, fn, racer[T]{newFutureTask(fn), r}, nil).settling(&futures[i])
+		r.tasks[i] = p.newTask(ctx, task.Subtask, fn, racer[T]{futureTask[T]{fn: fn}, r}, nil).settling(&futures[i])
 	}
 	err := invoke(ctx, p, r.tasks)
 	if winner := r.winner.Load(); winner != nil {

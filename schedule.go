@@ -54,7 +54,7 @@ func SubmitAfter[T any](ctx context.Context, s *ScheduledPool, delay time.Durati
 		return nil, err
 	}
 	f := new(Future[T])
-	if err := (*host)(s.Pool).SubmitAfter(s.Pool.newTask(ctx, task.Delayed, fn, newFutureTask(fn), opts).settling(f), delay); err != nil {
+	if err := (*host)(s.Pool).SubmitAfter(s.Pool.newTask(ctx, task.Delayed, fn, futureTask[T]{fn: fn}, opts).settling(f), delay); err != nil {
 		return nil, err
 	}
 	return f, nil
