@@ -22,6 +22,9 @@ type Catcher struct {
 func (c *Catcher) Protect(crash *error, fn func()) {
 	*crash = c.Goexit
 	defer func() {
+		if *crash == nil {
+			return // This saves the call of recover.
+		}
 		if value := recover(); value != nil {
 			c.caught(crash, value)
 		}

@@ -1,16 +1,17 @@
 package task
 
 import (
-	"reflect"
 	"runtime"
 	"strings"
+	"unsafe"
 )
 
 // A Code says which function a task runs, and unlike the function keeps nothing alive. Zero is none.
 type Code uintptr
 
-// CodeOf returns the code of fn, which is a function.
-func CodeOf[F any](fn F) Code { return Code(reflect.ValueOf(fn).Pointer()) }
+// CodeOf returns the code of fn, which is a function and not nil. A function value points to the address of its code.
+// Package reflect reads the same word, but that would add a tenth to the cost of a short task.
+func CodeOf[F any](fn F) Code { return **(**Code)(unsafe.Pointer(&fn)) }
 
 // Name returns the function's name as a stack trace shows it.
 func (c Code) Name() string {
