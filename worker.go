@@ -78,12 +78,12 @@ func (w *worker) runWorker() {
 	if it.None() {
 		it = w.getTask()
 	}
-	for ; !it.None(); it = w.getTask() {
-		w.pacer.Step(&w.pool.backlog)
-		if it.Task == nil {
-			w.runFunc(it.Func)
-		} else {
+	for !it.None() {
+		if it.Task != nil {
 			w.runTask(it.Task)
+			it = w.getTask()
+		} else if it = w.runFuncs(it); it.None() {
+			it = w.getTask()
 		}
 	}
 	w.exiting = true
@@ -91,25 +91,45 @@ func (w *worker) runWorker() {
 
 func (w *worker) wearOwnLabels() { pprof.SetGoroutineLabels(w.pool.tasks.Labels) }
 
-func (w *worker) runFunc(fn func()) {
+// runFuncs runs a bare function and those that follow it on the fast path. It returns the task that ended the run, if one did.
+// They share one Protect, which would otherwise add a tenth to the cost of each.
+func (w *worker) runFuncs(it item) item {
 	var crash error
-	code := task.CodeOf(fn)
-	w.BeginBare(code, w.pool.roughNow())
-	w.wearOwnLabels()
-	w.last = lastReturned
+	var running task.Code // This is 0 while the pool's own code runs.
 	defer func() {
 		if crash != nil {
-			w.Clear() // The handler and a cleanup may take long.
-			if w.last = lastCrashed; w.Stint != nil {
-				w.Stint.NoteCrash()
-			}
-			w.pool.reportAs(code.Name(), crash)
+			w.noteCrash(running, crash)
 		}
 	}()
-	catcher.Protect(&crash, fn)
+	w.last = lastReturned
+	catcher.Protect(&crash, func() {
+		for ; it.Func != nil; it = w.pollFast() {
+			w.pacer.Step(&w.pool.backlog)
+			code := task.CodeOf(it.Func)
+			w.BeginBare(code, w.pool.roughNow())
+			w.wearOwnLabels()
+			running = code
+			it.Func()
+			running = 0
+		}
+	})
+	return item{Task: it.Task} // After a panic, it still holds the function.
+}
+
+// noteCrash follows a panic or a Goexit in a run of bare functions.
+func (w *worker) noteCrash(in task.Code, crash error) {
+	if in == 0 {
+		panic(crash) // The fault is the pool's own.
+	}
+	w.Clear() // The handler and a cleanup may take long.
+	if w.last = lastCrashed; w.Stint != nil {
+		w.Stint.NoteCrash()
+	}
+	w.pool.reportAs(in.Name(), crash)
 }
 
 func (w *worker) runTask(t *task.Task) {
+	w.pacer.Step(&w.pool.backlog)
 	w.Begin(t, w.pool.roughNow())
 	jitter.Point()
 	t.WearLabels()
@@ -135,19 +155,26 @@ func (w *worker) noteEnding(t *task.Task) {
 
 // getTask returns the worker's next task, waiting for one if need be, or none when it is to exit.
 func (w *worker) getTask() item {
+	if it := w.pollFast(); !it.None() {
+		w.Settle()
+		return it
+	}
+	return w.getTaskSlow()
+}
+
+// pollFast takes the next task without the lock, if it may. That counts the last one as completed.
+func (w *worker) pollFast() (it item) {
 	if p := w.pool; w.last.orderly() && w.mayPoll && (w.Stint == nil || p.governor.MayExtend(w.Stint)) {
-		if it := p.backlog.PollFast(); !it.None() {
+		if it = p.backlog.PollFast(); !it.None() {
 			if p.totals.countFailure(w.last); w.Stint != nil {
 				w.Stint.Extend()
 			}
 			if p.signaled(balanceAfterPoll) {
 				p.balance()
 			}
-			w.Settle()
-			return it
 		}
 	}
-	return w.getTaskSlow()
+	return it
 }
 
 func (w *worker) getTaskSlow() item {
