@@ -3,6 +3,8 @@ package tests
 import (
 	"context"
 	"math/rand/v2"
+	"reflect"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -341,6 +343,32 @@ func TestReportedErrorsNameThePoolAndTheTask(t *testing.T) {
 		p := newFixed(t, 1, executor.WithName("db"), executor.WithHooks(executor.Hooks{BeforeExecute: func(executor.TaskInfo) { explode() }}))
 		valueOf(t, submit(t, p, returning(0), executor.Name("query")))
 		assert.Contains(t, logged.String(), `error="executor: panic: boom" pool=db task=query stack=`)
+	})
+}
+
+func TestACrashAmongPlainFunctionsIsBlamedOnItsOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		handler, errs := collectErrors()
+		p, ran, crashes := newFixed(t, 1, handler), new(journal[int]), 0
+		explodeOnce := func() {
+			if crashes++; crashes == 1 {
+				explode()
+			}
+		}
+		keepBusy(t, p, time.Second) // The rest are queued by then, so the worker takes them one after another.
+		for n, fn := range []func(){noop, explodeOnce, noop, runtime.Goexit, noop} {
+			require.NoError(t, p.Execute(func() { ran.add(n) }))
+			require.NoError(t, p.Execute(fn))
+		}
+		require.NoError(t, p.Close())
+
+		assert.Equal(t, []int{0, 1, 2, 3, 4}, ran.all())
+		assert.Equal(t, 1, crashes)
+		require.Len(t, errs.all(), 2)
+		assert.ErrorContains(t, errs.all()[0], `"`+runtime.FuncForPC(reflect.ValueOf(explodeOnce).Pointer()).Name()+`": panic: boom`)
+		assert.ErrorContains(t, errs.all()[1], `"runtime.Goexit"`)
+		assert.EqualValues(t, 11, p.Stats().Completed)
+		assert.EqualValues(t, 2, p.Stats().Panicked)
 	})
 }
 

@@ -15,5 +15,7 @@ var diagnosisFaults = []fault{
 	{"labels/pools-label-lost", "internal/task/labels.go", library("TestATaskHasTheLabelsOfItsContextAndItsPool"),
 		"return pprof.WithLabels(ctx, o.label).Value(labelsKey)", "return submitted"},
 	{"labels/left-for-a-bare-function", "worker.go", library("TestATaskLeavesNoLabelsBehind"),
-		"w.wearOwnLabels()\n\tw.last = lastReturned", "w.last = lastReturned"},
+		"w.wearOwnLabels()\n\t\t\trunning = code", "running = code"},
+	{"run/crashed-function-runs-again", "worker.go", library("TestACrashAmongPlainFunctionsIsBlamedOnItsOwn"),
+		"return item{Task: it.Task}", "return it"},
 }
