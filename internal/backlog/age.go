@@ -22,6 +22,8 @@ type ages struct {
 	recount    bool // This says that Tidy should see how many are left. That takes the queue's lock, so it is seldom set.
 	// This is the latest date of a runnable task. One that fell due may be younger than the latest mark.
 	youngest time.Duration
+	// These count the tasks that the queue has had with noteRunnable, and those without it at the last call.
+	noted, unnoted uint64
 }
 
 // A mark says that the tasks from a position on came no earlier than a time.
@@ -73,36 +75,36 @@ func (a *ages) date(t *task.Task) {
 }
 
 // noteRunnable is called when a task that has a date joins the queue, the overflow or the first tasks.
-func (a *ages) noteRunnable(t *task.Task) {
-	since := t.Order().Since
-	if a.youngest = max(a.youngest, a.now(), since); since < a.youngest-alarm.Grain {
+func (b *Backlog) noteRunnable(t *task.Task) {
+	a, since := &b.ages, t.Order().Since
+	// The latest mark counts only if a task has come by it. So timers that fall due in a crowd are no latecomers.
+	if unnoted := b.Store.offered() - a.noted; unnoted != a.unnoted {
+		a.unnoted, a.youngest = unnoted, max(a.youngest, a.now())
+	}
+	if a.youngest = max(a.youngest, since); since < a.youngest-alarm.Grain {
 		a.latecomers = append(a.latecomers, t)
 	}
 }
 
-// Tidy lets go of the latecomers that have left, once they are sure to be the greater part.
+// Tidy lets go of the latecomers that have left. Most leave in order. It looks for the others, which takes long,
+// only once they are sure to be the greater part.
 func (b *Backlog) Tidy() {
-	switch a := &b.ages; {
-	case len(a.latecomers) == 0:
-	case !b.Ready():
-		b.sweepLatecomersOver(0)
-	case a.recount:
-		a.recount = false
-		b.sweepLatecomersOver(2 * b.RunnableLen())
+	a := &b.ages
+	if len(a.latecomers) == 0 || !a.recount && b.Ready() {
+		return
+	}
+	a.recount = false
+	for len(a.latecomers) > 0 && b.hasLeft(a.latecomers[0]) {
+		a.latecomers[0], a.latecomers = nil, a.latecomers[1:]
+	}
+	if len(a.latecomers) == 0 {
+		a.latecomers = nil
+	} else if len(a.latecomers) > 2*b.RunnableLen() {
+		a.latecomers = slices.Clone(slices.DeleteFunc(a.latecomers, b.hasLeft))
 	}
 }
 
-func (b *Backlog) sweepLatecomersOver(most int) {
-	const worthShrinking = 256
-	a := &b.ages
-	if len(a.latecomers) <= most {
-		return
-	}
-	a.latecomers = slices.DeleteFunc(a.latecomers, func(t *task.Task) bool { return !b.Runnable(t) })
-	if cap(a.latecomers) > max(4*len(a.latecomers), worthShrinking) {
-		a.latecomers = slices.Clone(a.latecomers)
-	}
-}
+func (b *Backlog) hasLeft(t *task.Task) bool { return !b.Runnable(t) }
 
 // takeDated is takeQueued for an item that may go on to wait elsewhere, where its position no longer tells its age.
 func (b *Backlog) takeDated() Item {
@@ -134,9 +136,10 @@ func (b *Backlog) OldestSince() time.Duration {
 	case found:
 		since = b.ages.timeAt(position)
 	}
-	b.sweepLatecomersOver(0)
 	for _, t := range b.ages.latecomers {
-		since = min(since, t.Order().Since)
+		if t.Order().Since < since && b.Runnable(t) {
+			since = t.Order().Since
+		}
 	}
 	for _, place := range [...]Place{FirstTasks, Overflow, Held} {
 		if _, t := b.beside[place].First(); t != nil {

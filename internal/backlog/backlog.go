@@ -114,7 +114,8 @@ func (b *Backlog) Offer(it Item) bool {
 		return false
 	}
 	if t != nil && t.Order().Dated {
-		b.ages.noteRunnable(t)
+		b.ages.noted++
+		b.noteRunnable(t)
 	}
 	if b.offers++; b.fast == nil {
 		b.unwatched.add(it.Task)
@@ -131,10 +132,10 @@ func (b *Backlog) Put(t *task.Task, place Place) {
 	key := ordered.Key{Seq: b.Arrival()}
 	switch place {
 	case FirstTasks:
-		b.ages.noteRunnable(t)
+		b.noteRunnable(t)
 	case Overflow:
 		key.Rank = int64(b.Store.offered())
-		b.ages.noteRunnable(t)
+		b.noteRunnable(t)
 	case Delayed:
 		key.Rank = int64(t.Order().Since)
 		if t.Kind() == task.Retried {

@@ -12,6 +12,8 @@ var diagnosisFaults = []fault{
 		"if 20*(end-", "if 2*(end-"},
 	{"age/latecomer-overlooked", "internal/backlog/age.go", library("TestOldestWaitCountsTheTimeThatAKeyHeldATask"),
 		"a.latecomers = append(a.latecomers, t)", ""},
+	{"age/plain-tasks-ahead-overlooked", "internal/backlog/age.go", library("TestOldestWaitCountsTheTimeThatAKeyHeldATask"),
+		"unnoted != a.unnoted {", "unnoted != a.unnoted && false {"},
 	{"labels/pools-label-lost", "internal/task/labels.go", library("TestATaskHasTheLabelsOfItsContextAndItsPool"),
 		"return pprof.WithLabels(ctx, o.label).Value(labelsKey)", "return submitted"},
 	{"labels/left-for-a-bare-function", "worker.go", library("TestATaskLeavesNoLabelsBehind"),
