@@ -42,7 +42,8 @@ func (p *Pool) Running() []RunningTask {
 }
 
 // OldestWait returns how long the oldest waiting task has waited, or 0 if there is none. Unlike the figures that hooks
-// see, it grows while a pool is stuck. It takes time in proportion to the tasks in a priority queue.
+// see, it grows while a pool is stuck. It takes time in proportion to the tasks in a priority queue,
+// and to those that have joined a queue behind younger ones.
 //
 // A task counts from when the pool accepts it, or it falls due. Its age then includes the time that its submitter waited
 // for room in the pool, but may leave out a wait at the limit of a [Group] or the capacity of a [Keyed].
