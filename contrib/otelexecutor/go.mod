@@ -3,7 +3,7 @@ module github.com/executor/executor/contrib/otelexecutor
 go 1.27
 
 require (
-	github.com/executor/executor v0.0.0-20270108142435-8b302b5b8e16
+	github.com/executor/executor v0.0.0-20270108154507-f253491f43f0
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0

@@ -5,7 +5,7 @@ go 1.27
 require (
 	github.com/prometheus/client_golang v1.25.0
 	github.com/prometheus/client_model v0.6.3
-	github.com/executor/executor v0.0.0-20270108142435-8b302b5b8e16
+	github.com/executor/executor v0.0.0-20270108154507-f253491f43f0
 	github.com/stretchr/testify v1.12.1
 	go.uber.org/goleak v1.3.0
 )

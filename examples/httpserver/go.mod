@@ -4,7 +4,7 @@ go 1.27
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/executor/executor v0.0.0-20270108142435-8b302b5b8e16
+	github.com/executor/executor v0.0.0-20270108154507-f253491f43f0
 	github.com/executor/executor/contrib/promexecutor v0.0.0-00010101000000-000000000000
 	github.com/stretchr/testify v1.12.1
 )
