@@ -20,7 +20,7 @@ var overloadFaults = []fault{
 	{"shed/keyed-task-that-could-start", "seam.go", library("TestTaskThatCanStartNowIsNeverShed"),
 		"startsNow := turns == 0 &&", "startsNow := false &&"},
 	{"shed/helper-with-no-deadline-refused", "reject.go", library("TestHelpersWithNoDeadlineWaitForRoom"),
-		"t.Shed() && t.Order().Deadline != shed.NoDeadline", "t.Shed()"},
+		"t.Shed() && t.Order().Deadline != shed.NoDeadline", "t.Shed() && shed.NoDeadline != 0"},
 	{"shed/oldest-submitter-served-first", "reject.go", library("TestNewestOfTheShedSubmittersIsServedFirst"),
 		"for p.blocked.Len() > 1 &&", "for false &&"},
 
