@@ -201,8 +201,8 @@ func TestAMillionMembersPassInBoundedMemory(t *testing.T) {
 		workers, capacity, limit, members int
 		in                                place
 	}{
-		"limit":                {2, executor.Unbounded, 256, 1_000_000, callers["from outside"]},
-		"bounded queue":        {2, 256, -1, 1_000_000, callers["from outside"]},
+		"limit":                {2, executor.Unbounded, fewInFlight, 1_000_000, callers["from outside"]},
+		"bounded queue":        {2, fewInFlight, -1, 1_000_000, callers["from outside"]},
 		"from a task":          {2, executor.Unbounded, 2, 50_000, places["a task"]},
 		"from the only worker": {1, executor.Unbounded, 2, 50_000, places["a job"]},
 	} {
@@ -228,7 +228,7 @@ func TestAMillionMembersPassInBoundedMemory(t *testing.T) {
 func TestAMillionItemsPassInBoundedMemory(t *testing.T) {
 	p, last, growth := newFixed(t, 2), bulk(1_000_000), heapGrowth()
 	next := 0
-	for n, err := range executor.Map(t.Context(), p, naturals(new(int)), 256, identity) {
+	for n, err := range executor.Map(t.Context(), p, naturals(new(int)), fewInFlight, identity) {
 		if err != nil || n != next {
 			t.Fatalf("item %d is %d, %v", next, n, err)
 		}

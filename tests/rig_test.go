@@ -302,6 +302,10 @@ func captureDefaultLog(t *testing.T) *strings.Builder {
 // flat is the most that the heap may grow, in bytes, where it should not grow with the tasks.
 const flat = 75_000
 
+// fewInFlight is how many tasks may be waiting when a test compares the heap with flat.
+// Each rightly holds over 300 bytes, so a few hundred would exceed that on their own.
+const fewInFlight = 32
+
 // heapGrowth returns a function that tells how much the live heap has grown since this call.
 func heapGrowth() func() int64 {
 	live := func() int64 {
